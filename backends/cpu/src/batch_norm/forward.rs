@@ -1,0 +1,199 @@
+//! `native_batch_norm`: each channel's statistics, and the coefficients that follow from them.
+
+use polyop_handle::{Config, Element, Result};
+use polyop_ops::{
+    Context, Operator,
+    kinds::State,
+    ops::{NativeBatchNorm, native_batch_norm},
+};
+
+use super::{
+    Plan,
+    apply::{Coefficients, PerColumn},
+    passes::{Group, Source, for_each_group},
+    plan::MAX_COLUMNS,
+    require_per_channel, slice, widen,
+};
+use crate::{
+    machine,
+    simd::{self, Generic, Vector},
+    span::Shared,
+};
+
+/// A center whose squared distance from the mean is more than this many variances costs too many bits: about three.
+const FARTHEST_CENTER: f64 = 8.0;
+
+impl Operator<NativeBatchNorm> for Plan {
+    fn make(problem: &mut native_batch_norm::Problem, config: &Config) -> Result<Self> {
+        let native_batch_norm::Problem {
+            input,
+            weight,
+            bias,
+            running_mean,
+            running_var,
+            out,
+            save_mean,
+            save_invstd,
+            ..
+        } = problem;
+        let (dtype, layout) = (
+            input.dtype(),
+            if out.is_dense() && !input.is_dense() { out.to_dense() } else { input.to_dense() },
+        );
+        let plan = Self::new(machine::isa(config)?, dtype, &layout, 1, problem.training);
+        [input, out].into_iter().for_each(|tensor| tensor.require(plan.dtype, layout));
+        require_per_channel(
+            dtype,
+            [weight, bias, running_mean, running_var].into_iter().flatten().chain([save_mean, save_invstd]),
+        );
+        Ok(plan)
+    }
+
+    fn workspace_size_in_bytes(&self) -> usize {
+        self.workspace_size_in_bytes()
+    }
+
+    fn call(&self, operands: native_batch_norm::Operands<'_>, context: Context<'_>) -> Result<()> {
+        simd::dispatch(self.isa, self.dtype, Forward(self, operands, context))
+    }
+}
+
+struct Forward<'a, 'b, 'c>(&'a Plan, native_batch_norm::Operands<'b>, Context<'c>);
+
+/// A running statistic, to read in inference or to update in training.
+type Running<'a, A> = (Option<&'a [A]>, Option<Shared<'a, A>>);
+
+fn running<'a, A: Element>(state: &'a mut Option<State<'_>>) -> Result<Running<'a, A>> {
+    Ok(match state {
+        None => (None, None),
+        Some(State::Read(view)) => (Some(view.as_slice()?), None),
+        Some(State::Updated(view)) => (None, Shared::of(Some(view))?),
+    })
+}
+
+impl Generic for Forward<'_, '_, '_> {
+    type Output = Result<()>;
+
+    fn run<V: Vector, T: Element>(self) -> Result<()> {
+        let Self(plan, mut operands, context) = self;
+        let native_batch_norm::Operands { training, momentum, eps, .. } = operands;
+        let x = slice::<T>(&operands.input)?;
+        let (weight, bias) = (slice::<V::Scalar>(&operands.weight)?, slice::<V::Scalar>(&operands.bias)?);
+        let running =
+            [running::<V::Scalar>(&mut operands.running_mean)?, running(&mut operands.running_var)?];
+        let saved = [
+            Shared::<V::Scalar>::of(operands.save_mean.as_mut())?,
+            Shared::of(operands.save_invstd.as_mut())?,
+        ];
+        let n = plan.count() as f64;
+
+        for_each_group::<V, T>(plan, context, operands.out.as_mut_slice()?, |mut group| {
+            let (first, count) = (group.channels.start, group.channels.len());
+            let (mut moments, mut coefficients) =
+                ([[0.0; MAX_COLUMNS]; 2], Coefficients::<V::Scalar>::zeros());
+            if training {
+                measure(plan, &mut group, x, &mut coefficients.center, &mut moments);
+            }
+            V::vectorize(
+                #[inline(always)]
+                || {
+                    for (k, unbiased) in [1.0, n / (n - 1.0)].into_iter().enumerate() {
+                        let batch = &mut moments[k][..count];
+                        if !training {
+                            widen(batch, running[k].0, first, 0.0);
+                        } else if let Some(running) = group.own(&running[k].1) {
+                            for (c, batch) in batch.iter().enumerate() {
+                                running.set(
+                                    c,
+                                    Element::from_f64(
+                                        (1.0 - momentum) * running.get(c).to_f64()
+                                            + momentum * unbiased * batch,
+                                    ),
+                                );
+                            }
+                        }
+                    }
+                    let [mean, invstd] = &mut moments;
+                    for variance in &mut invstd[..count] {
+                        // As in PyTorch, a constant channel trained with an eps of 0 gets 0.
+                        let degenerate = training & (*variance == 0.0) & (eps == 0.0);
+                        *variance = if degenerate { 0.0 } else { (*variance + eps).sqrt().recip() };
+                    }
+                    for c in 0..count {
+                        let center = V::Scalar::from_f64(mean[c]);
+                        let slope =
+                            invstd[c] * weight.map_or(1.0, |weight| weight[first..][..count][c].to_f64());
+                        // What rounding took from the mean. An infinite slope must not turn none of it into NaN.
+                        let residue = mean[c] - center.to_f64();
+                        let correction = if residue.abs() > 0.0 { residue * slope } else { 0.0 };
+                        coefficients.center[c] = center;
+                        coefficients.slope[c] = Element::from_f64(slope);
+                        coefficients.shift[c] = Element::from_f64(
+                            bias.map_or(0.0, |bias| bias[first..][..count][c].to_f64()) - correction,
+                        );
+                    }
+                    for (saved, values) in saved.iter().zip(&moments) {
+                        if let Some(saved) = group.own(saved) {
+                            values[..count]
+                                .iter()
+                                .enumerate()
+                                .for_each(|(c, &value)| saved.set(c, Element::from_f64(value)));
+                        }
+                    }
+                },
+            );
+            group.apply::<false>([x, x], &coefficients);
+        })
+    }
+}
+
+/// Sets `moments` to the mean and the biased variance of each channel.
+///
+/// One pass sums `x − center` and its square, which is accurate if the center is near the mean. A few samples nearly
+/// always give such a center. Where they don't, the pass has found one, and runs again.
+fn measure<V: Vector, T: Element>(
+    plan: &Plan,
+    group: &mut Group<'_, V, T>,
+    x: Source<'_, T>,
+    centers: &mut PerColumn<V::Scalar>,
+    moments: &mut [PerColumn<f64>; 2],
+) {
+    let (read, n, count) = (group.reader(x), plan.count() as f64, group.channels.len());
+    // Spread over the channel, and off the corners of an image, which padding makes untypical.
+    let samples = [2, 7, 11, 17]
+        .map(|nineteenths| (plan.outer * nineteenths / 19, plan.inner * (19 - nineteenths) / 19));
+    V::vectorize(
+        #[inline(always)]
+        || {
+            for (c, center) in centers[..count].iter_mut().enumerate() {
+                let sample = |k: usize| 0.25 * read(samples[k].0, c, samples[k].1);
+                let guess = (sample(0) + sample(1)) + (sample(2) + sample(3));
+                *center = Element::from_f64(if guess.is_finite() { guess } else { 0.0 });
+            }
+        },
+    );
+
+    for last_pass in [false, true] {
+        group.reduce::<false>([x, x], centers, moments);
+        let ([mean, variance], mut near) = (&mut *moments, true);
+        for c in 0..count {
+            let offset = mean[c] / n;
+            let spread = variance[c] / n - offset * offset;
+            (mean[c], variance[c]) = (centers[c].to_f64() + offset, if spread < 0.0 { 0.0 } else { spread });
+            near &= (offset * offset <= FARTHEST_CENTER * spread) | spread.is_nan();
+        }
+        if near || last_pass {
+            break;
+        }
+        (0..count).filter(|&c| mean[c].is_finite()).for_each(|c| centers[c] = Element::from_f64(mean[c]));
+    }
+
+    // Squares overflow f32 from 2e19 on, long before the standard deviation does.
+    let [mean, variance] = moments;
+    for c in (0..count).filter(|&c| mean[c].is_finite()) {
+        if variance[c].is_infinite() {
+            let square = |index: usize| (read(index / plan.inner, c, index % plan.inner) - mean[c]).powi(2);
+            variance[c] = (0..plan.count()).map(square).sum::<f64>() / n;
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Runs the two passes over a group of channels, on one thread or on a team, with the same bits either way.
+
+use std::{marker::PhantomData, ops::Range};
+
+use polyop_handle::{Element, Result};
+use polyop_ops::Context;
+
+use super::{
+    apply::{Affine, Coefficients, PerColumn},
+    plan::{MAX_COLUMNS, Plan},
+    reduce::Terms,
+};
+use crate::{
+    simd::Vector,
+    span::{Shared, Span, SpanMut},
+    threads::Team,
+};
+
+/// A tensor that is read: the caller's, or `None` for the output when the call is in place.
+pub(super) type Source<'a, T> = Option<&'a [T]>;
+
+/// One group of channels, which no other thread touches while this exists, apart from its own team.
+pub(super) struct Group<'a, V, T> {
+    pub channels: Range<usize>,
+    plan: &'a Plan,
+    out: &'a Shared<'a, T>,
+    team: &'a Team,
+    /// Where the team's parts leave their sums. Empty for a team of one.
+    partial_sums: &'a mut [f64],
+    vector: PhantomData<fn() -> V>,
+}
+
+/// Calls `process` once for each group of a tensor whose result goes to `out`.
+pub(super) fn for_each_group<V: Vector, T: Element>(
+    plan: &Plan,
+    mut context: Context<'_>,
+    out: &mut [T],
+    process: impl Fn(Group<'_, V, T>) + Sync,
+) -> Result<()> {
+    let (team, out) = (Team::of(context.stream, plan.groups() * plan.parts())?, Shared::new(out));
+    let run = |group: usize, team: &Team, partial_sums: &mut [f64]| {
+        process(Group {
+            channels: plan.group(group),
+            plan,
+            out: &out,
+            team,
+            partial_sums,
+            vector: PhantomData,
+        });
+    };
+    if plan.prefers_whole_groups(team.size()) {
+        team.for_each(plan.groups(), &|group| run(group, &Team::ALONE, &mut []));
+    } else {
+        let partial_sums =
+            bytemuck::try_cast_slice_mut(context.workspace.as_mut_slice::<u8>()?).unwrap_or_default();
+        (0..plan.groups()).for_each(|group| run(group, &team, partial_sums));
+    }
+    Ok(())
+}
+
+impl<'a, V: Vector, T: Element> Group<'a, V, T> {
+    /// This group's elements of a per-channel tensor that is written.
+    pub(super) fn own<'b, A: Copy>(&self, tensor: &Option<Shared<'b, A>>) -> Option<SpanMut<'b, A>> {
+        // SAFETY: groups have no channel in common, and a span does not leave its thread.
+        tensor
+            .as_ref()
+            .map(|tensor| unsafe { tensor.claim() }.slice(self.channels.start, self.channels.len()))
+    }
+
+    /// All of `source`, of which only this group's elements may be read.
+    #[inline(always)]
+    fn span<'b>(out: &Shared<'b, T>, source: Source<'b, T>) -> Span<'b, T> {
+        // SAFETY: in place, an element is read by its own group before the second pass, and then by the one task
+        // that writes it.
+        source.map_or_else(|| *unsafe { out.claim() }, Span::new)
+    }
+
+    /// Reads `x` at a row, a channel of this group and a place in the plane.
+    #[inline(always)]
+    pub(super) fn reader<'b>(&self, x: Source<'b, T>) -> impl Fn(usize, usize, usize) -> f64 + use<'b, V, T>
+    where
+        'a: 'b,
+    {
+        let (x, plan, first) = (Self::span(self.out, x), self.plan, self.channels.start);
+        #[inline(always)]
+        move |row, c, inner| x.get(plan.offset(row, first + c, inner)).to_f64()
+    }
+
+    /// The sums of [`Terms`] over the whole group.
+    pub(super) fn reduce<const WITH_DY: bool>(
+        &mut self,
+        [x, dy]: [Source<'_, T>; 2],
+        centers: &[V::Scalar],
+        sums: &mut [PerColumn<f64>; 2],
+    ) {
+        let (plan, out, channels, count) = (self.plan, self.out, &self.channels, self.channels.len());
+        let reduce_part = |part: usize, sums: &mut [f64]| {
+            sums.fill(0.0);
+            let (terms, tile) = (
+                Terms::<T, WITH_DY> { x: Self::span(out, x), dy: Self::span(out, dy) },
+                plan.tile(channels, part),
+            );
+            let (first, second) = sums.split_at_mut(count);
+            V::vectorize(
+                #[inline(always)]
+                || terms.reduce::<V>(plan, &tile, &centers[..count], [first, second]),
+            );
+        };
+        sums.iter_mut().for_each(|sums| sums[..count].fill(0.0));
+        let mut add_part = |part: &[f64]| {
+            for (sums, part) in sums.iter_mut().zip(part.chunks(count)) {
+                sums.iter_mut().zip(part).for_each(|(sum, part)| *sum += part);
+            }
+        };
+        if self.partial_sums.is_empty() {
+            let partial = &mut [0.0; 2 * MAX_COLUMNS][..2 * count];
+            for part in 0..plan.parts() {
+                reduce_part(part, partial);
+                add_part(partial);
+            }
+        } else {
+            let all = &mut self.partial_sums[..plan.parts() * 2 * count];
+            let shared = Shared::new(all);
+            self.team.for_each(plan.parts(), &|part| {
+                // Summed on the stack, since the sums of neighbouring parts share cache lines.
+                let partial = &mut [0.0; 2 * MAX_COLUMNS][..2 * count];
+                reduce_part(part, partial);
+                // SAFETY: each part has its own stretch.
+                let own = unsafe { shared.claim() }.slice(part * 2 * count, 2 * count);
+                partial.iter().enumerate().for_each(|(index, &sum)| own.set(index, sum));
+            });
+            all.chunks(2 * count).for_each(add_part);
+        }
+    }
+
+    /// Writes the group's output, as [`Affine`] defines it.
+    pub(super) fn apply<const WITH_DY: bool>(
+        self,
+        [x, dy]: [Source<'_, T>; 2],
+        coefficients: &Coefficients<V::Scalar>,
+    ) {
+        let Self { plan, out, channels, team, .. } = self;
+        team.for_each(plan.parts(), &|part| {
+            // SAFETY: tiles have no element in common.
+            let own = unsafe { out.claim() };
+            let affine = Affine::<T, WITH_DY> { x: Self::span(out, x), dy: Self::span(out, dy), out: own };
+            let tile = plan.tile(&channels, part);
+            V::vectorize(
+                #[inline(always)]
+                || affine.apply::<V>(plan, &tile, coefficients),
+            );
+        });
+    }
+}

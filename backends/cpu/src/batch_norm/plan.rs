@@ -1,0 +1,255 @@
+//! Cuts a dense `outer × channels × inner` tensor into groups of channels, and each group into parts.
+//!
+//! The cut depends on the problem alone, so sums are added in the same order whatever the number of threads.
+
+use std::ops::Range;
+
+use polyop_handle::{DType, Isa, Layout};
+
+use crate::{
+    machine,
+    simd::{self, MAX_LANES, Store},
+};
+
+/// The most channels in a group, and the most columns that kernels keep a value for.
+pub(super) const MAX_COLUMNS: usize = 512;
+
+/// Planes shorter than this would spend most of their time on tails.
+const SHORT_PLANE: usize = 2 * MAX_LANES;
+
+/// A task's input: a few microseconds of work, which is worth handing to a thread that is awake.
+const TASK_BYTES: usize = 48 << 10;
+
+/// A part has at least this many values of each channel, which keeps its two f64 sums under 2% of its input.
+const MIN_PART_VALUES: usize = 256;
+
+/// Enough for 64 threads to balance, and few enough for one to add up their sums.
+const MAX_PARTS: usize = 256;
+
+/// Which way vectors lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Walk {
+    /// Along each plane of `inner` elements, all of one channel.
+    Planes,
+    /// Across channels: a row of `channels × inner` elements has a coefficient and a sum for each column.
+    Columns,
+}
+
+/// The elements of one part of one group.
+#[derive(Clone, Debug)]
+pub(super) struct Tile {
+    pub rows: Range<usize>,
+    pub channels: Range<usize>,
+    /// All of `0..inner`, unless planes are long.
+    pub inner: Range<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub(super) isa: Isa,
+    pub(super) dtype: DType,
+    pub(super) outer: usize,
+    pub(super) channels: usize,
+    pub(super) inner: usize,
+    pub(super) walk: Walk,
+    pub(super) store: Store,
+    /// Whether the call sums over the tensor.
+    pub(super) reduces: bool,
+    group_channels: usize,
+    /// A part is one of `row_parts` ranges of rows, and one of `plane_parts` ranges of each plane.
+    row_parts: usize,
+    plane_parts: usize,
+}
+
+/// Range `index` of `parts` that share `0..len` evenly, with boundaries at multiples of `grain`.
+fn share(len: usize, parts: usize, index: usize, grain: usize) -> Range<usize> {
+    let boundary = |index: usize| {
+        if index == parts {
+            len
+        } else {
+            (len as u128 * index as u128 / parts as u128) as usize / grain * grain
+        }
+    };
+    boundary(index)..boundary(index + 1)
+}
+
+impl Plan {
+    /// For a dense `layout`, of which a call reads `inputs` tensors and writes one.
+    pub(super) fn new(isa: Isa, dtype: DType, layout: &Layout, inputs: usize, reduces: bool) -> Self {
+        let dtype = simd::storage(isa, dtype);
+        let (channels, values) = (layout.shape()[1], layout.len() / layout.shape()[1].max(1));
+        let inner = if channels == 1 || values == 0 { values.max(1) } else { layout.strides()[1] as usize };
+        let (outer, bytes) = (values / inner, dtype.size_in_bytes() * inputs);
+        let channel_bytes = (values * bytes).max(1);
+
+        let walk = if inner < SHORT_PLANE { Walk::Columns } else { Walk::Planes };
+        let widest = match walk {
+            Walk::Columns => MAX_COLUMNS / inner,
+            // Enough channels to make a task, and to read whole pages of short planes while the group still fits
+            // the cache, where the second pass finds it.
+            Walk::Planes => {
+                let page = (4096 / (inner * dtype.size_in_bytes()))
+                    .min(machine::private_cache() / 2 / channel_bytes);
+                (TASK_BYTES / channel_bytes).max(page).clamp(1, MAX_COLUMNS)
+            }
+        };
+        let even = channels.div_ceil(channels.div_ceil(widest).max(1)).max(1);
+        let group_channels = even.next_multiple_of(MAX_LANES).min(widest).min(channels).max(1);
+
+        let most = if reduces { MAX_PARTS.min(values / MIN_PART_VALUES) } else { MAX_PARTS };
+        let parts = (group_channels * channel_bytes / TASK_BYTES).min(most).max(1);
+        let row_parts = parts.min(outer).max(1);
+        let plane_parts = (parts / row_parts).min(inner / MIN_PART_VALUES).max(1);
+        let store = Store::for_traffic(layout.len() * (bytes + dtype.size_in_bytes()));
+        Self {
+            isa,
+            dtype,
+            outer,
+            channels,
+            inner,
+            walk,
+            store,
+            reduces,
+            group_channels,
+            row_parts,
+            plane_parts,
+        }
+    }
+
+    pub(super) fn groups(&self) -> usize {
+        self.channels.div_ceil(self.group_channels)
+    }
+
+    pub(super) fn parts(&self) -> usize {
+        self.row_parts * self.plane_parts
+    }
+
+    /// The values of each channel.
+    pub(super) fn count(&self) -> usize {
+        self.outer * self.inner
+    }
+
+    /// Two sums for each channel of each part of one group.
+    pub(super) fn workspace_size_in_bytes(&self) -> usize {
+        if self.reduces && self.parts() > 1 {
+            self.parts() * self.group_channels * 2 * size_of::<f64>()
+        } else {
+            0
+        }
+    }
+
+    /// Whether `threads` are better off with a group each than sharing each group's parts.
+    pub(super) fn prefers_whole_groups(&self, threads: usize) -> bool {
+        let busy = |tasks: usize| tasks as f64 / tasks.next_multiple_of(threads) as f64;
+        // Sharing a group costs two joins.
+        busy(self.groups()) >= 0.85 * busy(self.parts())
+    }
+
+    pub(super) fn group(&self, group: usize) -> Range<usize> {
+        group * self.group_channels..self.channels.min((group + 1) * self.group_channels)
+    }
+
+    /// Every element is in exactly one tile.
+    pub(super) fn tile(&self, channels: &Range<usize>, part: usize) -> Tile {
+        Tile {
+            rows: share(self.outer, self.row_parts, part / self.plane_parts, 1),
+            channels: channels.clone(),
+            inner: share(self.inner, self.plane_parts, part % self.plane_parts, 4 * MAX_LANES),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn offset(&self, row: usize, channel: usize, inner: usize) -> usize {
+        (row * self.channels + channel) * self.inner + inner
+    }
+
+    /// A tile of [`Walk::Columns`] as runs that all start at its first column. Narrow rows that follow each other in
+    /// memory are joined into runs of about `wanted` elements, so that three channels fill vectors too.
+    pub(super) fn runs(&self, tile: &Tile, wanted: usize) -> Runs {
+        let (width, rows) = (tile.channels.len() * self.inner, tile.rows.len());
+        let whole_vectors = MAX_LANES >> width.trailing_zeros().min(MAX_LANES.ilog2());
+        let joined = match tile.channels.len() == self.channels {
+            true if whole_vectors * width <= MAX_COLUMNS => {
+                (wanted / width / whole_vectors).max(1) * whole_vectors
+            }
+            true => (wanted / width).max(1),
+            false => 1,
+        };
+        let joined = joined.min(rows).max(1);
+        Runs {
+            first: self.offset(tile.rows.start, tile.channels.start, 0),
+            stride: joined * self.channels * self.inner,
+            len: joined * width,
+            count: rows / joined,
+            rest: rows % joined * width,
+        }
+    }
+}
+
+/// `count` runs of `len` elements, and then one of `rest`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Runs {
+    pub first: usize,
+    pub stride: usize,
+    pub len: usize,
+    pub count: usize,
+    pub rest: usize,
+}
+
+impl Runs {
+    /// The offset and length of a run, up to number `count`.
+    #[inline(always)]
+    pub(super) fn get(&self, run: usize) -> (usize, usize) {
+        (self.first + run * self.stride, if run < self.count { self.len } else { self.rest })
+    }
+
+    pub(super) fn total(&self) -> usize {
+        self.count + usize::from(self.rest > 0)
+    }
+}
+
+/// Gives each column of `columns` its channel's value, for rows in which each channel has `inner` columns.
+pub(super) fn expand<A: Copy>(per_channel: &[A], inner: usize, columns: &mut [A]) {
+    let width = per_channel.len() * inner;
+    match inner {
+        1 => columns[..width].copy_from_slice(per_channel),
+        _ => columns.chunks_mut(inner).zip(per_channel).for_each(|(plane, &value)| plane.fill(value)),
+    }
+    let mut done = width;
+    while done < columns.len() {
+        let more = done.min(columns.len() - done);
+        columns.copy_within(..more, done);
+        done += more;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plans() -> impl Iterator<Item = Plan> {
+        let shapes =
+            [[1, 3, 300_000], [70_000, 3, 1], [40, 700, 49], [300, 1100, 1], [3, 1, 50_000], [9, 37, 5]];
+        let layouts =
+            shapes.into_iter().flat_map(|shape| [Layout::contiguous(&shape), Layout::channels_last(&shape)]);
+        layouts.map(|layout| Plan::new(Isa::Fallback, DType::F32, &layout.unwrap(), 1, true))
+    }
+
+    #[test]
+    fn tiles_cover_every_element_once() {
+        for plan in plans() {
+            let mut visits = vec![0_u8; plan.count() * plan.channels];
+            for (group, part) in
+                (0..plan.groups()).flat_map(|group| (0..plan.parts()).map(move |part| (group, part)))
+            {
+                let tile = plan.tile(&plan.group(group), part);
+                for (row, channel) in
+                    tile.rows.flat_map(|row| tile.channels.clone().map(move |channel| (row, channel)))
+                {
+                    tile.inner.clone().for_each(|inner| visits[plan.offset(row, channel, inner)] += 1);
+                }
+            }
+            assert!(visits.iter().all(|&visits| visits == 1), "{plan:?}");
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The CPU back end. Each kernel is written once over [`simd::Vector`], and each family has a plan, which is safe
+//! and pure, apart from the kernels that run it.
+
+mod batch_norm;
+mod copy;
+mod machine;
+mod pooling;
+mod scratch;
+mod simd;
+mod span;
+mod threads;
+
+pub use machine::isa_levels;
+use polyop_handle::{Config, Device, DeviceType, Result, Tensor, TensorSpec};
+use polyop_ops::{Backend, DeviceInfo, Implementation, Registry, ops};
+pub use threads::{Threads, num_threads, set_num_threads};
+
+/// The host.
+pub struct Cpu;
+
+impl Backend for Cpu {
+    fn device_type(&self) -> DeviceType {
+        DeviceType::Cpu
+    }
+
+    fn devices(&self) -> Result<Vec<DeviceInfo>> {
+        let (isa, threads) = (machine::isa(&Config::new())?, num_threads()?);
+        let description = format!("{}, ISA level {isa}, threads: {threads}", machine::name());
+        Ok(vec![DeviceInfo::new(Device::Cpu, description)])
+    }
+
+    fn allocate(&self, spec: &TensorSpec) -> Result<Tensor> {
+        Tensor::zeros_with_layout(spec.dtype(), *spec.layout())
+    }
+}
+
+/// Adds every kernel of this back end.
+pub fn register(registry: &Registry) -> Result<()> {
+    macro_rules! kernels {
+        ($($Op:ident: $Kernel:ty,)*) => {
+            $(registry.register::<ops::$Op, $Kernel>(DeviceType::Cpu, Implementation::new(0, "simd"))?;)*
+        };
+    }
+    kernels! {
+        Copy: copy::Copier,
+        NativeBatchNorm: batch_norm::Plan,
+        NativeBatchNormBackward: batch_norm::Plan,
+        Pooling: pooling::Forward,
+        PoolingWithIndices: pooling::Forward,
+        AdaptivePooling: pooling::Forward,
+        PoolingBackward: pooling::Backward,
+        AdaptivePoolingBackward: pooling::Backward,
+    }
+    Ok(())
+}

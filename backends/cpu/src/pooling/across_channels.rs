@@ -1,0 +1,101 @@
+//! Forward pooling with vectors across the channels of one pixel. It takes every geometry.
+
+use polyop_handle::Element;
+
+use super::{
+    plan::{Plan, Tile},
+    reduction::Reduction,
+};
+use crate::{
+    scratch::Scratch,
+    simd::{At, Lane, Taps, Vector, fold_run},
+    span::{Span, SpanMut},
+};
+
+/// A window with more taps than this is taken a few taps at a time through all channels, since walking all of it for
+/// each vector would defeat the prefetcher. Summing in batches is also more accurate.
+const MOST_TAPS_AT_ONCE: usize = 27;
+const BATCH: usize = 8;
+
+#[inline(always)]
+pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
+    plan: &Plan,
+    tile: &Tile,
+    input: Span<'_, T>,
+    out: SpanMut<'_, T>,
+) {
+    let (len, mut scratch) = (tile.channels.len(), Scratch::take());
+    for row in plan.output_rows(tile.rows.clone()) {
+        for x in tile.columns.clone() {
+            let window = plan.width().window(x);
+            let taps = row.window(plan, &window, tile.channels.start);
+            let divisor =
+                V::splat(row.divisor::<V::Scalar>(plan).mul(Lane::of(plan.geometry.count(&window))));
+            let out = out.slice(row.output + x * plan.channels + tile.channels.start, len);
+            let finish = Finish { out, divisor };
+            if taps.counts.iter().product::<usize>() <= MOST_TAPS_AT_ONCE {
+                fold_run(
+                    input,
+                    &taps,
+                    len,
+                    R::combine::<V>,
+                    #[inline(always)]
+                    |at, folded| finish.store::<R>(at, folded),
+                );
+            } else {
+                let total = in_batches::<V, T, R>(input, &taps, len, &mut scratch);
+                fold_run(
+                    total,
+                    &Taps::line(0, 1, 0),
+                    len,
+                    R::combine::<V>,
+                    #[inline(always)]
+                    |at, total| finish.store::<R>(at, total),
+                );
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Finish<'a, V, T> {
+    out: SpanMut<'a, T>,
+    divisor: V,
+}
+
+impl<V: Vector, T: Element> Finish<'_, V, T> {
+    #[inline(always)]
+    fn store<R: Reduction>(self, at: At, folded: V) {
+        (if R::AVERAGES { folded / self.divisor } else { folded }).store(self.out, at);
+    }
+}
+
+#[inline(always)]
+fn in_batches<'a, V: Vector, T: Element, R: Reduction>(
+    input: Span<'_, T>,
+    taps: &Taps,
+    len: usize,
+    scratch: &'a mut Scratch,
+) -> Span<'a, V::Scalar> {
+    // Two buffers in turn, since the last vector of a run may repeat lanes.
+    let (total, next) = scratch.halves::<V::Scalar>();
+    let (mut total, mut next) = (SpanMut::new(&mut total[..len]), SpanMut::new(&mut next[..len]));
+    total.fill(R::identity());
+    let ([zs, ys, xs], [z_step, y_step, x_step]) = (taps.counts, taps.steps);
+    let batch = xs.div_ceil(xs.div_ceil(BATCH));
+    for row in (0..zs).flat_map(|z| (0..ys).map(move |y| z * z_step + y * y_step)) {
+        for x in (0..xs).step_by(batch) {
+            let some = Taps::line(taps.first + row + x * x_step, batch.min(xs - x), x_step);
+            fold_run(
+                input,
+                &some,
+                len,
+                R::combine::<V>,
+                #[inline(always)]
+                |at, folded| R::combine(V::load(*total, at), folded).store(next, at),
+            );
+            std::mem::swap(&mut total, &mut next);
+        }
+    }
+    *total
+}

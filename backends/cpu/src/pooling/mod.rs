@@ -1,0 +1,54 @@
+//! Pooling. The five cores differ only in how they place their windows, so they share one forward and one backward.
+
+mod across_channels;
+mod along_windows;
+mod argmax;
+mod backward;
+mod forward;
+mod plan;
+mod reduction;
+mod rows;
+mod scatter;
+mod separable;
+mod spread;
+
+pub(crate) use backward::Backward;
+pub(crate) use forward::Forward;
+use polyop_handle::{Config, Result};
+use polyop_ops::{Context, Op, Operator, ops};
+
+macro_rules! forward {
+    ($($Op:ident: |$it:ident| $planned_indices:expr, $indices:expr;)*) => {$(
+        impl Operator<ops::$Op> for Forward {
+            fn make($it: &mut <ops::$Op as Op>::Problem, config: &Config) -> Result<Self> {
+                Self::new($it.geometry()?, config, [&mut $it.input, &mut $it.out], $planned_indices)
+            }
+
+            fn call(&self, $it: <ops::$Op as Op>::Operands<'_>, context: Context<'_>) -> Result<()> {
+                self.run($it.input, $it.out, $indices, context)
+            }
+        }
+    )*};
+}
+
+forward! {
+    Pooling: |it| None, None;
+    PoolingWithIndices: |it| Some(&mut it.indices), Some(it.indices);
+    AdaptivePooling: |it| it.indices.as_mut(), it.indices;
+}
+
+macro_rules! backward {
+    ($($Op:ident),*) => {$(
+        impl Operator<ops::$Op> for Backward {
+            fn make(it: &mut <ops::$Op as Op>::Problem, config: &Config) -> Result<Self> {
+                Self::new(it.geometry()?, config, [&mut it.grad_output, &mut it.input, &mut it.grad_input], it.indices.as_mut())
+            }
+
+            fn call(&self, it: <ops::$Op as Op>::Operands<'_>, context: Context<'_>) -> Result<()> {
+                self.run([it.grad_output, it.input], it.indices, it.grad_input, context)
+            }
+        }
+    )*};
+}
+
+backward!(PoolingBackward, AdaptivePoolingBackward);

@@ -1,0 +1,228 @@
+//! The portable vector layer. A kernel is a generic function over [`Vector`] and the tensor's element type.
+//!
+//! The types that implement `Vector` can't be named outside this module. They reach kernels only through
+//! [`dispatch`], which has checked that the CPU has their instructions, so making a vector needs no token.
+//!
+//! Only code that is inlined into [`Vector::vectorize`] is compiled with those instructions. Hence the
+//! `#[inline(always)]` on every function and closure that handles vectors.
+
+mod lane;
+mod loops;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod native;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod plain;
+mod transpose;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use std::ops::{Add, Div, Mul, Sub};
+
+pub(crate) use lane::{Lane, cast};
+pub(crate) use loops::{At, Store, Taps, fence, fill, fold_run, fold_taps};
+use plain::Plain;
+use polyop_handle::{DType, Element, Isa, bf16, f16};
+pub(crate) use transpose::transpose_block;
+
+use crate::span::{Span, SpanMut};
+
+/// The lanes of the widest vector. The fallback has as many, so that every machine tests this width.
+pub(crate) const MAX_LANES: usize = 16;
+
+/// A register of numbers. Narrower elements are widened as they are loaded, and rounded as they are stored.
+pub(crate) trait Vector:
+    Copy + 'static + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    type Scalar: Lane;
+    const LANES: usize;
+
+    /// Runs `kernel`, an `#[inline(always)]` closure, with this vector's instructions enabled.
+    fn vectorize<R>(kernel: impl FnOnce() -> R) -> R;
+
+    fn splat(value: Self::Scalar) -> Self;
+
+    /// `self · factor + addend`, fused where the CPU can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+
+    /// The larger of each pair, `self` if they are equal, and NaN if either is.
+    fn max(self, other: Self) -> Self;
+
+    /// `then` where `self` is greater than `best` or is NaN, and `otherwise` elsewhere.
+    fn if_beats(self, best: Self, then: [Self; 2], otherwise: [Self; 2]) -> [Self; 2];
+
+    /// `then` where `self` is less than `bound`, and `otherwise` elsewhere.
+    fn if_less(self, bound: Self, then: Self, otherwise: Self) -> Self;
+
+    /// The even lanes of `self` and then `next`, and the odd ones.
+    fn deinterleave(self, next: Self) -> [Self; 2];
+
+    /// The inverse of [`Self::deinterleave`].
+    fn interleave(self, odd: Self) -> [Self; 2];
+
+    fn sum(self) -> Self::Scalar;
+
+    /// The lanes, which must be whole numbers that fit an `i32`, or an `i64` if the lanes are as wide.
+    fn to_integers(self) -> [i64; MAX_LANES];
+
+    /// Reads `count` elements into the first lanes, and zeros into the rest.
+    ///
+    /// # Safety
+    /// `count` must be at most `LANES`, and that many elements must be readable.
+    unsafe fn read<T: Element>(from: *const T, count: usize) -> Self;
+
+    /// Writes the first `count` lanes.
+    ///
+    /// # Safety
+    /// `count` must be at most `LANES`, and that many elements must be writable.
+    unsafe fn write<T: Element>(self, to: *mut T, count: usize);
+
+    /// Writes all lanes past the caches, where the CPU can.
+    ///
+    /// # Safety
+    /// `LANES` elements must be writable and aligned to their total size. [`fence`] must follow before they are read.
+    #[inline(always)]
+    unsafe fn stream<T: Element>(self, to: *mut T) {
+        // SAFETY: the caller promises more than this needs.
+        unsafe { self.write(to, Self::LANES) }
+    }
+
+    #[inline(always)]
+    fn zero() -> Self {
+        Self::splat(Lane::of(0))
+    }
+
+    #[inline(always)]
+    fn load<T: Element>(span: Span<'_, T>, at: impl Into<At>) -> Self {
+        let (index, count) = at.into().of::<Self>();
+        // SAFETY: `count` is at most `LANES`, and the span has that many elements there.
+        unsafe { Self::read(span.pointer(index, count), count) }
+    }
+
+    #[inline(always)]
+    fn store<T: Element>(self, span: SpanMut<'_, T>, at: impl Into<At>) {
+        let (index, count) = at.into().of::<Self>();
+        // SAFETY: `count` is at most `LANES`, and the span has that many elements there.
+        unsafe { self.write(span.pointer_mut(index, count), count) }
+    }
+
+    /// Lane `i` is `lane(i)`.
+    #[inline(always)]
+    fn from_fn(mut lane: impl FnMut(usize) -> Self::Scalar) -> Self {
+        let mut lanes = [Lane::of(0); MAX_LANES];
+        for (index, place) in lanes[..Self::LANES].iter_mut().enumerate() {
+            *place = lane(index);
+        }
+        Self::load(Span::new(&lanes), 0)
+    }
+
+    /// Every `stride`-th element from `first` on, in the first `count` lanes. The others hold anything.
+    #[inline(always)]
+    fn gather<T: Element>(span: Span<'_, T>, first: usize, stride: usize, count: usize) -> Self {
+        let last = count.clamp(1, Self::LANES) - 1;
+        let from = span.pointer(first, last * stride + 1);
+        let mut elements = [T::zeroed(); MAX_LANES];
+        for (lane, element) in elements[..Self::LANES].iter_mut().enumerate() {
+            // SAFETY: the span reaches to the last lane's element.
+            *element = unsafe { from.add(lane.min(last) * stride).read() };
+        }
+        Self::load(Span::new(&elements), 0)
+    }
+
+    /// As [`Self::gather`], where `first` may have wrapped below zero. Lanes that fall outside the span hold anything.
+    #[inline(always)]
+    fn load_strided<T: Element>(span: Span<'_, T>, first: usize, stride: usize) -> Self {
+        if first >= span.len().saturating_sub(Self::LANES * stride) {
+            return Self::load(Span::new(&clamped(span, first, stride)), 0);
+        }
+        match stride {
+            1 => Self::load(span, first),
+            2 => Self::load(span, first).deinterleave(Self::load(span, first + Self::LANES))[0],
+            _ => Self::gather(span, first, stride, Self::LANES),
+        }
+    }
+
+    /// 0, 1, 2…
+    #[inline(always)]
+    fn iota() -> Self {
+        Self::from_fn(Lane::of)
+    }
+
+    /// The first `count` lanes of `self`, and the rest of `other`.
+    #[inline(always)]
+    fn first_or(self, count: usize, other: Self) -> Self {
+        Self::iota().if_less(Self::splat(Lane::of(count)), self, other)
+    }
+}
+
+#[cold]
+fn clamped<T: Element>(span: Span<'_, T>, first: usize, stride: usize) -> [T; MAX_LANES] {
+    std::array::from_fn(|lane| span.get(first.wrapping_add(lane * stride).min(span.len() - 1)))
+}
+
+/// Work that is generic over the vector and the element type.
+pub(crate) trait Generic {
+    type Output;
+
+    fn run<V: Vector, T: Element>(self) -> Self::Output;
+}
+
+/// Whether this CPU has `isa`.
+pub(crate) fn is_present(isa: Isa) -> bool {
+    match isa {
+        Isa::Fallback => true,
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => fearless_simd::Level::new().as_avx2().is_some(),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 => fearless_simd::Level::new().as_avx512().is_some(),
+        #[cfg(target_arch = "aarch64")]
+        Isa::Neon => fearless_simd::Level::new().as_neon().is_some(),
+        _ => false,
+    }
+}
+
+/// The dtype in which kernels at `isa` take tensors of `dtype`. The fallback has no instructions for 16-bit floats,
+/// so it has them staged as f32, which costs it little and shortens the build.
+pub(crate) fn storage(isa: Isa, dtype: DType) -> DType {
+    if isa == Isa::Fallback { dtype.accumulator() } else { dtype }
+}
+
+/// Runs `work` on floats of `dtype`, which is its own [`storage`], in lanes of [`DType::accumulator`].
+pub(crate) fn dispatch<W: Generic>(isa: Isa, dtype: DType, work: W) -> W::Output {
+    fn in_f32_lanes<V: Vector, W: Generic>(dtype: DType, work: W) -> W::Output {
+        match dtype {
+            DType::F16 => work.run::<V, f16>(),
+            DType::BF16 => work.run::<V, bf16>(),
+            _ => work.run::<V, f32>(),
+        }
+    }
+    assert!(
+        dtype.is_float() && dtype == storage(isa, dtype) && is_present(isa),
+        "a plan asked for {dtype} on {isa}"
+    );
+    match isa {
+        _ if dtype == DType::F64 => work.run::<Plain<f64, 4>, f64>(),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => in_f32_lanes::<native::Native<fearless_simd::Avx2>, W>(dtype, work),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 => in_f32_lanes::<native::Native<fearless_simd::Avx512>, W>(dtype, work),
+        #[cfg(target_arch = "aarch64")]
+        Isa::Neon => in_f32_lanes::<native::Native<fearless_simd::Neon>, W>(dtype, work),
+        _ => work.run::<Plain<f32, MAX_LANES>, f32>(),
+    }
+}
+
+/// As [`dispatch`], and also on i8 and u8 in i32 lanes, and on i32 in i64 lanes.
+pub(crate) fn dispatch_numbers<W: Generic>(isa: Isa, dtype: DType, work: W) -> W::Output {
+    match dtype {
+        DType::I8 => work.run::<Plain<i32, 8>, i8>(),
+        DType::U8 => work.run::<Plain<i32, 8>, u8>(),
+        DType::I32 => work.run::<Plain<i64, 4>, i32>(),
+        _ => dispatch(isa, dtype, work),
+    }
+}
+
+/// The size of the lanes in which [`dispatch_numbers`] holds `dtype`.
+pub(crate) fn lane_size(dtype: DType) -> usize {
+    if matches!(dtype, DType::F64 | DType::I32) { 8 } else { 4 }
+}

@@ -1,0 +1,113 @@
+//! Vectors as arrays, which the compiler vectorizes as it can: the fallback, f64 and the integers.
+
+use std::ops;
+
+use polyop_handle::Element;
+
+use super::{Lane, MAX_LANES, Vector, cast};
+
+#[derive(Clone, Copy)]
+pub(super) struct Plain<A, const N: usize>([A; N]);
+
+impl<A: Lane, const N: usize> Plain<A, N> {
+    #[inline(always)]
+    fn each(mut lane: impl FnMut(usize) -> A) -> Self {
+        let mut lanes = [A::LOWEST; N];
+        for (index, place) in lanes.iter_mut().enumerate() {
+            *place = lane(index);
+        }
+        Self(lanes)
+    }
+}
+
+#[inline(always)]
+fn beats<A: Lane>(value: A, best: A) -> bool {
+    (value > best) | value.partial_cmp(&value).is_none()
+}
+
+macro_rules! arithmetic {
+    ($($Trait:ident::$method:ident),*) => {$(
+        impl<A: Lane, const N: usize> ops::$Trait for Plain<A, N> {
+            type Output = Self;
+
+            #[inline]
+            fn $method(self, other: Self) -> Self {
+                Self::each(|i| Lane::$method(self.0[i], other.0[i]))
+            }
+        }
+    )*};
+}
+arithmetic!(Add::add, Sub::sub, Mul::mul, Div::div);
+
+// These need no special instructions, so inlining is left to the compiler, which keeps the build short.
+impl<A: Lane, const N: usize> Vector for Plain<A, N> {
+    type Scalar = A;
+    const LANES: usize = N;
+
+    #[inline]
+    fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
+        kernel()
+    }
+
+    #[inline]
+    fn splat(value: A) -> Self {
+        Self([value; N])
+    }
+
+    #[inline]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        self * factor + addend
+    }
+
+    #[inline]
+    fn max(self, other: Self) -> Self {
+        Self::each(|i| if beats(other.0[i], self.0[i]) { other.0[i] } else { self.0[i] })
+    }
+
+    #[inline]
+    fn if_beats(self, best: Self, then: [Self; 2], otherwise: [Self; 2]) -> [Self; 2] {
+        [0, 1].map(|k| {
+            Self::each(|i| if beats(self.0[i], best.0[i]) { then[k].0[i] } else { otherwise[k].0[i] })
+        })
+    }
+
+    #[inline]
+    fn if_less(self, bound: Self, then: Self, otherwise: Self) -> Self {
+        Self::each(|i| if self.0[i] < bound.0[i] { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline]
+    fn deinterleave(self, next: Self) -> [Self; 2] {
+        [0, 1].map(|odd| Self::each(|i| [self, next][2 * i / N].0[2 * i % N + odd]))
+    }
+
+    #[inline]
+    fn interleave(self, odd: Self) -> [Self; 2] {
+        [0, N].map(|first| Self::each(|i| [self, odd][i % 2].0[(first + i) / 2]))
+    }
+
+    #[inline]
+    fn sum(self) -> A {
+        self.0.into_iter().fold(A::of(0), Lane::add)
+    }
+
+    #[inline]
+    fn to_integers(self) -> [i64; MAX_LANES] {
+        std::array::from_fn(|i| self.0.get(i).map_or(0, |&lane| cast(lane)))
+    }
+
+    #[inline]
+    unsafe fn read<T: Element>(from: *const T, count: usize) -> Self {
+        let mut elements = [T::zeroed(); N];
+        // SAFETY: the caller promises `count` readable elements, and no more than `N`.
+        unsafe { from.copy_to_nonoverlapping(elements.as_mut_ptr(), count) };
+        Self::each(|i| cast(elements[i]))
+    }
+
+    #[inline]
+    unsafe fn write<T: Element>(self, to: *mut T, count: usize) {
+        let elements: [T; N] = self.0.map(Lane::narrow);
+        // SAFETY: the caller promises `count` writable elements, and no more than `N`.
+        unsafe { to.copy_from_nonoverlapping(elements.as_ptr(), count) };
+    }
+}

@@ -1,0 +1,46 @@
+//! Transposing in 128-bit registers, which every level has. Wider ones would spend more shuffles on each element.
+
+use fearless_simd::{Level, dispatch, prelude::*, u8x16, u16x8, u32x4, u64x2};
+
+/// Transposes a square of `16 / SIZE` rows of 16 bytes, with elements of `SIZE` bytes.
+///
+/// # Safety
+/// Each row must be readable at `from` and writable at `to`, with the given strides in bytes.
+#[inline(always)]
+pub(crate) unsafe fn transpose_block<const SIZE: usize>(
+    from: *const u8,
+    from_stride: isize,
+    to: *mut u8,
+    to_stride: isize,
+) {
+    // SAFETY: the caller promises the rows.
+    let read = |row: usize| unsafe { from.offset(row as isize * from_stride).cast::<[u8; 16]>().read() };
+    // SAFETY: the caller promises the rows.
+    let write =
+        |row: usize, bytes| unsafe { to.offset(row as isize * to_stride).cast::<[u8; 16]>().write(bytes) };
+    dispatch!(Level::baseline(), simd => match SIZE {
+        1 => zip_rows::<_, u8x16<_>, 16>(simd, read, write),
+        2 => zip_rows::<_, u16x8<_>, 8>(simd, read, write),
+        4 => zip_rows::<_, u32x4<_>, 4>(simd, read, write),
+        _ => zip_rows::<_, u64x2<_>, 2>(simd, read, write),
+    });
+}
+
+/// Zipping the upper half of the rows with the lower half, log₂ N times over, transposes them.
+#[inline(always)]
+fn zip_rows<S: Simd, Row: SimdBase<S, ByteVector = u8x16<S>>, const N: usize>(
+    simd: S,
+    read: impl Fn(usize) -> [u8; 16],
+    write: impl Fn(usize, [u8; 16]),
+) {
+    let mut rows: [Row; N] = std::array::from_fn(|row| Row::from_bytes(u8x16::load_array(simd, read(row))));
+    for _ in 0..N.ilog2() {
+        let before = rows;
+        for pair in 0..N / 2 {
+            (rows[2 * pair], rows[2 * pair + 1]) = before[pair].interleave(before[pair + N / 2]);
+        }
+    }
+    for (row, lanes) in rows.into_iter().enumerate() {
+        write(row, lanes.to_bytes().to_array());
+    }
+}

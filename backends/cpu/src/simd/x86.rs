@@ -1,0 +1,103 @@
+//! What AVX2 and AVX-512 add to the portable vectors: 16-bit floats, partial vectors and streaming stores.
+
+use std::arch::x86_64::*;
+
+use bytemuck::{Pod, cast};
+use fearless_simd::{Avx2, Avx512, prelude::*};
+
+use super::native::{Level, conversions, read_in_pieces};
+
+/// # Safety
+/// As for [`Level::stream`]. The CPU must have registers as wide as `R`.
+#[inline(always)]
+unsafe fn stream<R: Pod>(register: R, to: *mut R) {
+    // SAFETY: the caller promises the alignment and the instructions.
+    unsafe {
+        match size_of::<R>() {
+            16 => _mm_stream_si128(to.cast(), cast(register)),
+            32 => _mm256_stream_si256(to.cast(), cast(register)),
+            _ => _mm512_stream_si512(to.cast(), cast(register)),
+        }
+    }
+}
+
+impl Level for Avx2 {
+    type Floats = __m256;
+    type Halves = __m128i;
+
+    conversions! {
+        // The instruction gives its second operand if either is NaN. All ones are a NaN too.
+        max_or_nan(a: Self::f32s, b: Self::f32s) -> Self::f32s =
+            _mm256_or_ps(_mm256_max_ps(b, a), _mm256_cmp_ps::<_CMP_UNORD_Q>(b, b));
+        widen_f16(halves: __m128i) -> Self::f32s = _mm256_cvtph_ps(halves);
+        narrow_f16(floats: Self::f32s) -> __m128i = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats);
+        widen_bits(halves: __m128i) -> Self::u32s = _mm256_cvtepu16_epi32(halves);
+        narrow_bits(words: Self::u32s) -> __m128i =
+            _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words));
+    }
+
+    #[inline(always)]
+    unsafe fn read_part<R: Pod>(self, from: *const u8, bytes: usize) -> R {
+        // SAFETY: `self` proves AVX2, and lanes that are masked off are not read.
+        unsafe {
+            if size_of::<R>() != size_of::<__m256>() {
+                return read_in_pieces(from, bytes);
+            }
+            let mask = _mm256_cmpgt_epi32(
+                _mm256_set1_epi32(bytes as i32),
+                _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28),
+            );
+            cast(_mm256_maskload_ps(from.cast(), mask))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn stream<R: Pod>(self, register: R, to: *mut R) {
+        // SAFETY: `self` proves AVX2, which has both of this level's registers.
+        unsafe { stream(register, to) }
+    }
+}
+
+impl Level for Avx512 {
+    type Floats = __m512;
+    type Halves = __m256i;
+
+    conversions! {
+        max_or_nan(a: Self::f32s, b: Self::f32s) -> Self::f32s =
+            _mm512_mask_max_ps(b, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(b, b), b, a);
+        widen_f16(halves: __m256i) -> Self::f32s = _mm512_cvtph_ps(halves);
+        narrow_f16(floats: Self::f32s) -> __m256i = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats);
+        widen_bits(halves: __m256i) -> Self::u32s = _mm512_cvtepu16_epi32(halves);
+        narrow_bits(words: Self::u32s) -> __m256i = _mm512_cvtepi32_epi16(words);
+    }
+
+    #[inline(always)]
+    unsafe fn read_part<R: Pod>(self, from: *const u8, bytes: usize) -> R {
+        let mask = (1_u64 << bytes) - 1;
+        // SAFETY: `self` proves AVX-512 BW and VL, and bytes that are masked off are not read.
+        unsafe {
+            match size_of::<R>() {
+                32 => cast(_mm256_maskz_loadu_epi8(mask as u32, from.cast())),
+                _ => cast(_mm512_maskz_loadu_epi8(mask, from.cast())),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn write_part<R: Pod>(self, register: R, to: *mut u8, bytes: usize) {
+        let mask = (1_u64 << bytes) - 1;
+        // SAFETY: `self` proves AVX-512 BW and VL, and bytes that are masked off are not written.
+        unsafe {
+            match size_of::<R>() {
+                32 => _mm256_mask_storeu_epi8(to.cast(), mask as u32, cast(register)),
+                _ => _mm512_mask_storeu_epi8(to.cast(), mask, cast(register)),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn stream<R: Pod>(self, register: R, to: *mut R) {
+        // SAFETY: `self` proves AVX-512.
+        unsafe { stream(register, to) }
+    }
+}

@@ -1,0 +1,133 @@
+//! Slices that may alias, so that one kernel serves in place and out of place, and tasks can share an output.
+//!
+//! Like `&[Cell<T>]`, a span stays on its thread and lends no references. Every access is bounds-checked.
+
+use std::{marker::PhantomData, ops::Deref};
+
+use polyop_handle::{Element, Result, ViewMut};
+
+/// Elements to read.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a, T> {
+    first: *const T,
+    len: usize,
+    borrow: PhantomData<&'a [T]>,
+}
+
+/// Elements to read and write. It dereferences to a [`Span`].
+#[derive(Clone, Copy)]
+pub(crate) struct SpanMut<'a, T>(Span<'a, T>);
+
+#[cold]
+#[inline(never)]
+fn out_of_bounds() -> ! {
+    panic!("a kernel reached outside its span")
+}
+
+impl<'a, T: Copy> Span<'a, T> {
+    #[inline(always)]
+    pub(crate) fn new(values: &'a [T]) -> Self {
+        Self { first: values.as_ptr(), len: values.len(), borrow: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(self) -> usize {
+        self.len
+    }
+
+    /// The address of the element at `at`, after checking that `count` elements lie from there on.
+    #[inline(always)]
+    pub(crate) fn pointer(self, at: usize, count: usize) -> *const T {
+        // In this form the right side is hoisted out of loops, and one comparison is left.
+        if at >= (self.len + 1).saturating_sub(count) {
+            out_of_bounds();
+        }
+        self.first.wrapping_add(at)
+    }
+
+    #[inline(always)]
+    pub(crate) fn slice(self, at: usize, len: usize) -> Self {
+        Self { first: self.pointer(at, len), len, ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(self, at: usize) -> T {
+        // SAFETY: the element is in the span.
+        unsafe { self.pointer(at, 1).read() }
+    }
+}
+
+impl<'a, T: Copy> SpanMut<'a, T> {
+    #[inline(always)]
+    pub(crate) fn new(values: &'a mut [T]) -> Self {
+        Self(Span { len: values.len(), first: values.as_mut_ptr(), borrow: PhantomData })
+    }
+
+    /// As [`Span::pointer`].
+    #[inline(always)]
+    pub(crate) fn pointer_mut(self, at: usize, count: usize) -> *mut T {
+        self.0.pointer(at, count).cast_mut()
+    }
+
+    #[inline(always)]
+    pub(crate) fn slice(self, at: usize, len: usize) -> Self {
+        Self(self.0.slice(at, len))
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(self, at: usize, value: T) {
+        // SAFETY: the element is in the span, which came from an exclusive borrow.
+        unsafe { self.pointer_mut(at, 1).write(value) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn fill(self, value: T) {
+        (0..self.len).for_each(|at| self.set(at, value));
+    }
+
+    #[inline(always)]
+    pub(crate) fn fill_zeros(self)
+    where
+        T: Element,
+    {
+        // SAFETY: these are the span's elements, and zero bytes are a valid `Element`.
+        unsafe { self.pointer_mut(0, self.len).write_bytes(0, self.len) }
+    }
+}
+
+impl<'a, T> Deref for SpanMut<'a, T> {
+    type Target = Span<'a, T>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Span<'a, T> {
+        &self.0
+    }
+}
+
+/// An output that tasks on several threads write, each in its own elements, which need not be contiguous.
+pub(crate) struct Shared<'a, T>(SpanMut<'a, T>);
+
+// SAFETY: the elements are reached only through `claim`, whose callers keep threads apart.
+unsafe impl<T: Send> Sync for Shared<'_, T> {}
+
+impl<'a, T: Element> Shared<'a, T> {
+    /// The elements of a dense tensor, if there is one.
+    pub(crate) fn of(tensor: Option<&'a mut ViewMut<'_>>) -> Result<Option<Self>> {
+        tensor.map(|tensor| tensor.as_mut_slice().map(Self::new)).transpose()
+    }
+}
+
+impl<'a, T: Copy> Shared<'a, T> {
+    pub(crate) fn new(values: &'a mut [T]) -> Self {
+        Self(SpanMut::new(values))
+    }
+
+    /// All of the elements.
+    ///
+    /// # Safety
+    /// No element may be written through the result while another thread reads or writes it.
+    #[inline(always)]
+    pub(crate) unsafe fn claim(&self) -> SpanMut<'a, T> {
+        self.0
+    }
+}

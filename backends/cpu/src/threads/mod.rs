@@ -1,0 +1,172 @@
+//! All parallelism, behind [`Team::for_each`].
+
+mod crew;
+
+use std::{any::Any, sync::Arc};
+
+use arc_swap::ArcSwapOption;
+use crew::Crew;
+use once_cell::sync::Lazy;
+use polyop_handle::{Device, Error, ErrorKind, Result, Stream, ensure};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+/// More threads than this are surely a mistake.
+const MAX_THREADS: usize = 4096;
+
+/// The CPU's stream: a rayon pool of the caller's, for [`Handle::set_stream`](polyop_handle::Handle::set_stream).
+///
+/// The calling thread works too, so a call keeps as many threads busy as the pool has, whether it is made
+/// inside the pool or outside.
+#[derive(Clone)]
+pub struct Threads(Arc<Crew>);
+
+impl Threads {
+    /// Runs calls on `pool`.
+    pub fn new(pool: impl Into<Arc<ThreadPool>>) -> Self {
+        let pool = pool.into();
+        Self(Arc::new(Crew::new(pool.current_num_threads(), Some(pool))))
+    }
+}
+
+impl Stream for Threads {
+    fn device(&self) -> Device {
+        Device::Cpu
+    }
+}
+
+/// Started by the first call that is worth a second thread. Swapped without a lock, which a fork could leave held.
+static DEFAULT: ArcSwapOption<Crew> = ArcSwapOption::const_empty();
+
+fn start(threads: usize) -> Result<Arc<Crew>> {
+    let helpers =
+        ThreadPoolBuilder::new().num_threads(threads - 1).thread_name(|index| format!("polyop-{index}"));
+    let pool = (threads > 1).then(|| helpers.build().map(Arc::new)).transpose();
+    let pool = pool.map_err(|error| {
+        Error::new(ErrorKind::OutOfMemory, "threads", format!("can't be started: {error}"))
+    })?;
+    let crew = Arc::new(Crew::new(threads, pool));
+    if let Some(old) = DEFAULT.swap(Some(Arc::clone(&crew))).filter(|old| old.was_forked()) {
+        // Its threads are gone, perhaps with locks in hand that its drop would wait for.
+        std::mem::forget(old);
+    }
+    Ok(crew)
+}
+
+/// Sets how many threads a call uses by default, the calling one included. Results do not depend on it.
+pub fn set_num_threads(threads: usize) -> Result<()> {
+    ensure!(
+        (1..=MAX_THREADS).contains(&threads),
+        "threads",
+        "is {threads}, but must be from 1 to {MAX_THREADS}"
+    );
+    if DEFAULT.load().as_ref().is_none_or(|crew| crew.threads() != threads) {
+        start(threads)?;
+    }
+    Ok(())
+}
+
+/// How many threads a call uses by default: as last set, or else `POLYOP_NUM_THREADS`, or else one for each core.
+pub fn num_threads() -> Result<usize> {
+    static INITIAL: Lazy<Result<usize>> = Lazy::new(|| match std::env::var("POLYOP_NUM_THREADS") {
+        Ok(text) if !text.is_empty() => {
+            text.parse().ok().filter(|n| (1..=MAX_THREADS).contains(n)).ok_or_else(|| {
+                Error::invalid(
+                    "POLYOP_NUM_THREADS",
+                    format!("is `{text}`, but must be from 1 to {MAX_THREADS}"),
+                )
+            })
+        }
+        _ => Ok(std::thread::available_parallelism().map_or(1, usize::from)),
+    });
+    DEFAULT.load().as_ref().map_or_else(|| INITIAL.clone(), |crew| Ok(crew.threads()))
+}
+
+/// The threads of one call.
+pub(crate) struct Team(Option<Arc<Crew>>);
+
+impl Team {
+    /// The calling thread.
+    pub(crate) const ALONE: Self = Self(None);
+
+    /// The threads of `stream`, or the default ones, if there is more than one task for them.
+    pub(crate) fn of(stream: Option<&dyn Stream>, tasks: usize) -> Result<Self> {
+        let Some(stream) = stream else {
+            return match (tasks > 1).then(|| DEFAULT.load_full()) {
+                None => Ok(Self::ALONE),
+                Some(Some(crew)) if crew.threads() == 1 || !crew.was_forked() => Ok(Self(Some(crew))),
+                Some(_) => start(num_threads()?).map(Some).map(Self),
+            };
+        };
+        let threads = (stream as &dyn Any).downcast_ref::<Threads>();
+        let Threads(crew) =
+            threads.ok_or_else(|| Error::invalid("the handle", "has a stream that is not `Threads`"))?;
+        Ok(Self((tasks > 1 && !crew.was_forked()).then(|| Arc::clone(crew))))
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.0.as_ref().map_or(1, |crew| crew.threads())
+    }
+
+    /// Runs `task` once for each index below `count`, and returns when all have ended.
+    ///
+    /// Each thread starts on its own stretch of the indices, the same from call to call, so its cache stays useful.
+    pub(crate) fn for_each(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        match &self.0 {
+            Some(crew) if count > 1 && crew.threads() > 1 => crew.run(count, task),
+            _ => (0..count).for_each(task),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use rayon::prelude::*;
+
+    use super::*;
+
+    fn team(threads: usize) -> (Arc<ThreadPool>, Team) {
+        let pool = Arc::new(ThreadPoolBuilder::new().num_threads(threads).build().unwrap());
+        (Arc::clone(&pool), Team::of(Some(&Threads::new(pool)), 2).unwrap())
+    }
+
+    fn assert_each_runs_once(team: &Team, count: usize) {
+        let runs: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
+        team.for_each(count, &|index| _ = runs[index].fetch_add(1, Relaxed));
+        assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
+    }
+
+    #[test]
+    fn every_task_runs_once() {
+        for threads in [1, 2, 3, 8] {
+            let (_pool, team) = team(threads);
+            (0..2000).for_each(|round| assert_each_runs_once(&team, round % 70));
+        }
+    }
+
+    #[test]
+    fn calls_from_inside_a_busy_pool_end() {
+        let (pool, team) = team(8);
+        pool.install(|| (0..4000).into_par_iter().for_each(|round| assert_each_runs_once(&team, round % 50)));
+    }
+
+    #[test]
+    fn helpers_take_part() {
+        let (_pool, team) = team(4);
+        let barrier = std::sync::Barrier::new(4);
+        let leaders = AtomicUsize::new(0);
+        team.for_each(4, &|_| _ = leaders.fetch_add(barrier.wait().is_leader().into(), Relaxed));
+        assert_eq!(leaders.into_inner(), 1);
+    }
+
+    #[test]
+    fn a_panic_in_any_task_reaches_the_caller() {
+        let (_pool, team) = team(3);
+        for doomed in 0..6 {
+            let run = || team.for_each(6, &|index| assert_ne!(index, doomed));
+            assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).is_err());
+        }
+        assert_each_runs_once(&team, 20);
+    }
+}

@@ -1,0 +1,120 @@
+//! `polyop bench`: the median time of a made instance.
+
+use std::{
+    io::Write,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use polyop::{Config, Device, ErrorKind, Handle, dynamic::Problem, registry};
+use polyop_conformance::Case;
+
+use crate::problems;
+
+/// Short calls are timed in batches of about this long, so that reading the clock does not count.
+const SHORTEST_SAMPLE: Duration = Duration::from_micros(20);
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Problems such as `pooling input=f32:1x64x112x112 algorithm=max kernel=3 strides=2`, or lines of a trace
+    #[arg(required_unless_present = "file")]
+    problem: Vec<String>,
+
+    /// A file with one problem on each line
+    #[arg(long)]
+    file: Option<PathBuf>,
+
+    /// Only this index. Without it, all but the reference
+    #[arg(long)]
+    implementation: Option<u32>,
+
+    /// How long to time each
+    #[arg(long, default_value_t = 0.2)]
+    seconds: f64,
+
+    /// Prints a JSON array in place of a table
+    #[arg(long)]
+    json: bool,
+}
+
+fn median_seconds(budget: f64, mut call: impl FnMut() -> polyop::Result<()>) -> polyop::Result<f64> {
+    let mut time = |calls: u32| {
+        let start = Instant::now();
+        (0..calls).try_for_each(|_| call()).map(|()| start.elapsed().as_secs_f64() / f64::from(calls))
+    };
+    time(1)?;
+    let calls = (SHORTEST_SAMPLE.as_secs_f64() / time(1)?).clamp(1.0, 1000.0) as u32;
+    let (start, mut samples) = (Instant::now(), Vec::new());
+    while samples.len() < 3 || start.elapsed().as_secs_f64() < budget {
+        samples.push(time(calls)?);
+    }
+    samples.sort_by(f64::total_cmp);
+    Ok(samples[samples.len() / 2])
+}
+
+pub(crate) fn bench(options: &Options, device: Device, out: &mut impl Write) -> Result<()> {
+    ensure!(options.seconds.is_finite(), "--seconds must be finite");
+    let given = problems::lines(&options.problem);
+    let mut all =
+        given.iter().map(|line| registry().parse(line, device)).collect::<polyop::Result<Vec<Problem>>>()?;
+    if let Some(file) = &options.file {
+        all.extend(problems::read(file, device)?);
+    }
+    ensure!(!all.is_empty(), "there is no problem to time");
+    let cases = all
+        .iter()
+        .map(|problem| Case::new(problem, 0).map(Case::tame))
+        .collect::<polyop::Result<Vec<_>>>()?;
+
+    if !options.json {
+        writeln!(out, "{:>11} {:>8} {:>8}  {:14} problem", "time (us)", "GB/s", "GFLOP/s", "implementation")?;
+    }
+    let (handle, mut records) = (Handle::new(), Vec::new());
+    for (problem, case) in all.iter().zip(cases) {
+        let indices = registry()
+            .implementations(problem.schema(), device.device_type())
+            .into_iter()
+            .map(|it| it.index());
+        let indices = options
+            .implementation
+            .map_or_else(|| indices.filter(|&it| it != Config::REFERENCE).collect(), |it| vec![it]);
+        let (work, mut tensors) = (case.work(), case.tensors(registry())?);
+        for index in indices {
+            let plan = match registry().make(case.problem(), &Config::new().with_implementation(index)) {
+                Err(error) if error.kind() == ErrorKind::Unsupported && options.implementation.is_none() => {
+                    eprintln!("implementation {index} declines: {error}");
+                    continue;
+                }
+                plan => plan?,
+            };
+            let seconds = tensors.with_values(|values| {
+                median_seconds(options.seconds, || registry().call_plan(&plan, &handle, values))
+            })?;
+            let (microseconds, [gb, gflop]) =
+                (seconds * 1e6, [work.bytes, work.flops].map(|amount| amount as f64 / seconds / 1e9));
+            let name = plan.implementation().name();
+            if !options.json {
+                writeln!(
+                    out,
+                    "{microseconds:11.2} {gb:8.1} {gflop:8.1}  {:14} {problem}",
+                    format!("{index} {name}")
+                )?;
+            }
+            records.push(serde_json::json!({
+                "problem": problem.to_string(),
+                "device": device.to_string(),
+                "implementation": index,
+                "implementation_name": name,
+                "microseconds": microseconds,
+                "gb_per_second": gb,
+                "gflop_per_second": gflop,
+                "workspace_bytes": plan.workspace_size_in_bytes(),
+            }));
+        }
+    }
+    if options.json {
+        writeln!(out, "{:#}", serde_json::Value::Array(records))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! What the driver needs to know of each family of operators.
+
+use polyop_handle::{Result, TensorSpec};
+use polyop_ops::{Attribute, Problem, Registry, Schema, Value};
+
+use crate::{Case, Tensors, batch_norm, copy, draw::Draw, pooling};
+
+/// What a call must at least do, for benchmarks to divide by time.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Work {
+    /// Bytes read and written, each once.
+    pub bytes: usize,
+    /// Arithmetic operations, with a multiply-add as two.
+    pub flops: usize,
+}
+
+/// How far a result may be from the reference's, beyond the rounding of its own dtype.
+pub(crate) enum Tolerance {
+    /// Not at all, not even by that.
+    Exact,
+    /// For each element, this many roundings of the accumulator at a magnitude of 1.
+    Roundings(Vec<f64>),
+}
+
+pub(crate) trait Family {
+    /// The arguments of a problem. Results that it leaves out get a layout drawn for them. It may be invalid, and is then drawn again.
+    fn draw(&self, registry: &Registry, schema: &'static Schema, draw: &mut Draw) -> Result<String>;
+
+    /// The values of the input `name`, in logical order.
+    fn values(&self, registry: &Registry, case: &Case, name: &str, spec: &TensorSpec) -> Result<Vec<f64>>;
+
+    /// For the written tensor `name`, given the inputs and what the reference made of them.
+    fn tolerance(
+        &self,
+        registry: &Registry,
+        inputs: &Tensors,
+        name: &str,
+        expected: &[f64],
+    ) -> Result<Tolerance>;
+
+    /// The input whose values are not read, if there is one, and the arithmetic.
+    fn work(&self, problem: &Problem) -> (Option<usize>, usize);
+}
+
+pub(crate) fn of(schema: &Schema) -> Option<&'static dyn Family> {
+    match schema.core().name() {
+        "copy" => Some(&copy::Copy),
+        "native_batch_norm" | "native_batch_norm_backward" => Some(&batch_norm::BatchNorm),
+        "pooling"
+        | "pooling_with_indices"
+        | "pooling_backward"
+        | "adaptive_pooling"
+        | "adaptive_pooling_backward" => Some(&pooling::Pooling),
+        _ => None,
+    }
+}
+
+/// Reads a problem's arguments by name.
+pub(crate) trait Named {
+    fn tensor(&self, name: &str) -> Option<&TensorSpec>;
+
+    fn attribute(&self, name: &str) -> Option<Attribute>;
+
+    /// The tensor called `input`, which every operator here has.
+    fn input(&self) -> &TensorSpec {
+        self.tensor("input").expect("the operator has an input")
+    }
+}
+
+impl Named for Problem {
+    fn tensor(&self, name: &str) -> Option<&TensorSpec> {
+        self.argument(name).ok()?.operands().first().map(|operand| operand.spec())
+    }
+
+    fn attribute(&self, name: &str) -> Option<Attribute> {
+        match self.argument(name).ok()?.value() {
+            Value::Attribute(attribute) => Some(attribute),
+            _ => None,
+        }
+    }
+}

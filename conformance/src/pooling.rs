@@ -1,0 +1,211 @@
+//! Cases for the pooling cores and all their fronts, drawn from the names of their parameters.
+
+use polyop_handle::{Config, DType, Device, Handle, Result, TensorSpec};
+use polyop_ops::{Attribute, Problem, Registry, Schema};
+
+use crate::{
+    Case, Tensors,
+    draw::{Draw, list},
+    family::{Family, Named, Tolerance},
+};
+
+pub(crate) struct Pooling;
+
+fn takes_maxima(problem: &Problem) -> bool {
+    problem.schema().name().contains("max")
+        || problem.attribute("algorithm") == Some(Attribute::Choice("max"))
+}
+
+/// The operator of which `backward` is the gradient.
+fn forward_of(backward: &Schema, with_indices: bool) -> &'static str {
+    match backward.name().trim_start_matches('_').trim_end_matches("_backward") {
+        "pooling" if with_indices => "pooling_with_indices",
+        name => name,
+    }
+}
+
+/// The number of spatial dimensions in a front's name.
+fn dims_of(schema: &Schema) -> Option<usize> {
+    schema.name().chars().find_map(|digit| digit.to_digit(10)).map(|dims| dims as usize)
+}
+
+/// The arguments that place the windows over `sizes`, for those parameters that `schema` has.
+fn draw_windows(schema: &Schema, sizes: &[usize], maxima: bool, draw: &mut Draw) -> Vec<String> {
+    let (mut kernel, mut strides, mut begin, mut end, mut dilation, mut output) = Default::default();
+    let (global, plain) = (draw.chance(0.1), draw.chance(0.5));
+    for &size in sizes {
+        let taps =
+            [2, 3, 3, draw.between(1, 7), draw.size(size.min(if sizes.len() == 1 { 300 } else { 24 }))]
+                [draw.between(0, 4)];
+        let taps = if global { size } else { taps.min(size + 1) };
+        let padding = |draw: &mut Draw| {
+            if global { 0 } else { [0, taps / 2, draw.between(0, taps - 1)][draw.between(0, 2)] }
+        };
+        Vec::push(&mut kernel, taps);
+        Vec::push(&mut strides, [1, 2, 2, taps, draw.between(1, 6)][draw.between(0, 4)]);
+        Vec::push(&mut begin, padding(draw));
+        Vec::push(&mut end, padding(draw));
+        Vec::push(&mut dilation, if plain || global { 1 } else { draw.pick(&[1, 1, 2, 3]) });
+        Vec::push(
+            &mut output,
+            if global {
+                1
+            } else {
+                [1, draw.size(size), size / 2, size + draw.between(0, 3)][draw.between(0, 3)]
+            },
+        );
+    }
+    let halves: Vec<_> = begin.iter().zip(&kernel).map(|(&begin, kernel)| begin.min(kernel / 2)).collect();
+    let average = draw.pick(&["avg_include_padding", "avg_exclude_padding"]);
+    let divisor = if !maxima && draw.chance(0.15) { draw.pick(&["1", "3", "-2"]) } else { "none" };
+    let text = |name: &str, draw: &mut Draw| {
+        Some(match name {
+            "algorithm" => if maxima { "max" } else { average }.into(),
+            "kernel" | "kernel_size" => list(&kernel),
+            "stride" if draw.chance(0.15) => String::new(),
+            "stride" | "strides" => list(&strides),
+            "padding" => list(&halves),
+            "padding_begin" => list(&begin),
+            "padding_end" => list(&end),
+            "dilation" => list(&dilation),
+            "output_size" => list(&output),
+            "ceil_mode" => draw.chance(0.3).to_string(),
+            "count_include_pad" => draw.chance(0.5).to_string(),
+            "divisor" | "divisor_override" => divisor.into(),
+            _ => return None,
+        })
+    };
+    schema
+        .parameters()
+        .iter()
+        .filter_map(|it| Some(format!("{}={}", it.name(), text(it.name(), draw)?)))
+        .collect()
+}
+
+/// Indices that the forward call could have given.
+fn winners(registry: &Registry, case: &Case, indices: &TensorSpec) -> Result<Vec<f64>> {
+    let (problem, schema) = (&case.problem, case.problem.schema());
+    let forward = registry.schema(forward_of(schema, true))?;
+    let mut line =
+        format!("{} input={}", forward.name(), problem.input().with_layout(problem.input().to_dense()));
+    for parameter in forward.parameters() {
+        if let Some(attribute) = problem.attribute(parameter.name()) {
+            line += &format!(" {}={attribute}", parameter.name());
+        } else if parameter.name() == "output_size" {
+            let dims = dims_of(schema).unwrap_or(indices.rank() - 2);
+            line += &format!(" output_size={}", list(&indices.shape()[indices.rank() - dims..]));
+        }
+    }
+    let (problem, mut draw) = (registry.parse(&line, Device::Cpu)?.completed()?, case.draw("winners"));
+    let mut tensors = Tensors::new(&problem, |_, spec| Ok((0..spec.len()).map(|_| draw.noise()).collect()))?;
+    tensors.call(registry, &Handle::new(), &Config::new())?;
+    tensors.get("indices")
+}
+
+impl Family for Pooling {
+    fn draw(&self, registry: &Registry, schema: &'static Schema, draw: &mut Draw) -> Result<String> {
+        let (name, is_front) = (schema.name(), schema.core() != schema);
+        let maxima = name.contains("max") || name.contains("indices") || (!is_front && draw.chance(0.4));
+        let backward = name.ends_with("backward");
+        let dtype = if !backward && draw.chance(0.15) {
+            draw.pick(&[DType::I8, DType::U8, DType::I32])
+        } else {
+            draw.float()
+        };
+
+        let (dims, elements) =
+            (dims_of(schema).unwrap_or_else(|| draw.pick(&[1, 2, 2, 2, 3])), draw.elements() / 2);
+        let batch = if draw.chance(0.02) { 0 } else { draw.pick(&[1, 1, 2, 3]) };
+        let mut shape = draw.shape(1 + dims, elements / batch.max(1));
+        let sizes = shape[1..].to_vec();
+        if !is_front || draw.chance(0.85) {
+            shape.insert(0, batch);
+        }
+        let channels_last = draw.chance(0.5);
+        let forward = if backward { registry.schema(forward_of(schema, false))? } else { schema };
+        let mut words = draw_windows(forward, &sizes, maxima, draw);
+        words.push(format!("input={}", draw.input(dtype, &shape, channels_last)));
+
+        if backward {
+            let forward = registry
+                .parse(&format!("{} {}", forward.name(), words.join(" ")), Device::Cpu)?
+                .completed()?;
+            let out = forward.argument("out")?.operands()[0];
+            words.retain(|word| !word.starts_with("output_size"));
+            words.push(format!("grad_output={}", draw.input(dtype, out.shape(), channels_last)));
+            if maxima && (is_front || draw.chance(0.5)) {
+                words.push(format!("indices={}", draw.output(DType::I64, out.shape(), channels_last)));
+            }
+        }
+        Ok(words.join(" "))
+    }
+
+    fn values(&self, registry: &Registry, case: &Case, name: &str, spec: &TensorSpec) -> Result<Vec<f64>> {
+        if name == "indices" {
+            return winners(registry, case, spec);
+        }
+        let mut draw = case.draw(name);
+        let range = match spec.dtype() {
+            DType::I32 => 1e9,
+            DType::I8 | DType::U8 => 100.0,
+            _ => 1.0,
+        };
+        // All negative shows padding that wins, and few distinct values show which of equals does.
+        let (offset, coarse) =
+            if case.hostile { (draw.pick(&[0.0, 0.0, -4.0, 1.0]), draw.chance(0.3)) } else { (0.0, false) };
+        let value = |noise: f64| range * (offset + if coarse { noise.round() } else { noise });
+        let mut values: Vec<_> = (0..spec.len()).map(|_| value(draw.noise())).collect();
+        if case.hostile && draw.chance(0.3) {
+            draw.sprinkle(&mut values, &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY]);
+        }
+        Ok(values)
+    }
+
+    fn tolerance(&self, registry: &Registry, inputs: &Tensors, name: &str, _: &[f64]) -> Result<Tolerance> {
+        let problem = inputs.problem();
+        let summed = if name == "grad_input" { "grad_output" } else { "input" };
+        if summed == "input" && takes_maxima(problem) {
+            return Ok(Tolerance::Exact);
+        }
+        // The result is linear in what is summed, so on magnitudes the reference gives the magnitude of each sum.
+        let mut magnitudes = inputs.duplicate()?;
+        magnitudes.set(summed, &inputs.get(summed)?.iter().map(|value| value.abs()).collect::<Vec<_>>())?;
+        let roundings = 4.0 + (taps(problem) as f64).sqrt();
+        Ok(Tolerance::Roundings(
+            magnitudes
+                .after_reference(registry)?
+                .get(name)?
+                .iter()
+                .map(|sum| roundings * sum.abs())
+                .collect(),
+        ))
+    }
+
+    fn work(&self, problem: &Problem) -> (Option<usize>, usize) {
+        match problem.tensor("grad_output") {
+            Some(grad_output) if problem.tensor("indices").is_some() => {
+                (problem.schema().position("input").ok(), grad_output.len())
+            }
+            Some(grad_output) => (
+                problem.schema().position("input").ok().filter(|_| !takes_maxima(problem)),
+                grad_output.len() * taps(problem),
+            ),
+            None => (None, problem.tensor("out").map_or(0, |out| out.len()) * taps(problem)),
+        }
+    }
+}
+
+/// About how many taps a window has.
+fn taps(problem: &Problem) -> usize {
+    let input = problem.input();
+    let dims = dims_of(problem.schema()).unwrap_or_else(|| input.rank() - 2);
+    let out = problem.tensor("out").or(problem.tensor("grad_output")).unwrap_or(input);
+    let along = |dim: usize| {
+        let [input, out] = [input, out].map(|tensor| tensor.shape()[tensor.rank() - dims + dim].max(1));
+        match problem.attribute("kernel").or(problem.attribute("kernel_size")) {
+            Some(Attribute::Ints(kernel)) => kernel[dim % kernel.len()] as usize,
+            _ => input.div_ceil(out).max(out.div_ceil(input)),
+        }
+    };
+    (0..dims).map(along).fold(1, usize::saturating_mul)
+}

@@ -1,0 +1,184 @@
+//! Memory for the tensors of a problem, with guard bytes around and between the elements.
+
+use polyop_handle::{
+    Config, DType, Device, Error, Handle, Layout, Result, Tensor, TensorSpec, View, ViewMut,
+};
+use polyop_ops::{Access, Problem, Registry, Type, Value};
+
+/// On each side of a tensor: more than a vector, and keeps the tensor on a cache line.
+const GUARD_BYTES: usize = 128;
+
+/// A NaN in every float dtype.
+const UNTOUCHED: u8 = 0xff;
+
+struct Guarded {
+    spec: TensorSpec,
+    bytes: Tensor,
+}
+
+impl Guarded {
+    fn new(spec: TensorSpec) -> Result<Self> {
+        if spec.device() != Device::Cpu {
+            return Err(Error::unsupported(
+                &spec.device().to_string(),
+                "has no back end in this build of polyop",
+            ));
+        }
+        let mut bytes = Tensor::zeros(DType::U8, &[spec.extent_in_bytes().len() + 2 * GUARD_BYTES])?;
+        bytes.as_mut_slice()?.fill(UNTOUCHED);
+        Ok(Self { spec, bytes })
+    }
+
+    fn start(&self) -> usize {
+        GUARD_BYTES + usize::from(!self.spec.is_aligned())
+    }
+
+    fn view(&self) -> Result<View<'_>> {
+        View::from_bytes(&self.bytes.as_slice()?[self.start()..], self.spec.dtype(), *self.spec.layout())
+    }
+
+    fn view_mut(&mut self, layout: Layout) -> Result<ViewMut<'_>> {
+        let start = self.start();
+        ViewMut::from_bytes(&mut self.bytes.as_mut_slice()?[start..], self.spec.dtype(), layout)
+    }
+
+    fn assign(&mut self, values: &[f64]) -> Result<()> {
+        if !self.spec.may_overlap_itself() {
+            return self.view_mut(*self.spec.layout())?.assign_f64(values);
+        }
+        // Where elements share a place, the last one stays.
+        let extent = self.spec.extent();
+        let mut places = vec![f64::NAN; extent.len()];
+        self.spec
+            .offsets()
+            .zip(values)
+            .for_each(|(offset, &value)| places[(offset - extent.start) as usize] = value);
+        self.view_mut(Layout::contiguous(&[places.len()])?)?.assign_f64(&places)
+    }
+
+    /// Whether any byte differs from `before`, leaving out those of the elements if they are `written`.
+    fn was_disturbed(&self, before: &Self, written: bool) -> Result<bool> {
+        let (now, mut allowed) = (self.bytes.as_slice::<u8>()?, before.bytes.as_slice::<u8>()?.to_vec());
+        let (size, lowest) = (self.spec.dtype().size_in_bytes(), self.spec.extent().start);
+        for offset in self.spec.offsets().filter(|_| written) {
+            let at = self.start() + (offset - lowest) as usize * size;
+            allowed[at..at + size].copy_from_slice(&now[at..at + size]);
+        }
+        Ok(now != allowed)
+    }
+}
+
+/// The tensors of one problem. Results start as NaN.
+pub struct Tensors {
+    problem: Problem,
+    /// For each parameter.
+    all: Vec<Vec<Guarded>>,
+}
+
+impl Tensors {
+    /// `values(name, spec)` gives the elements of each input, in logical order.
+    pub fn new(
+        problem: &Problem,
+        mut values: impl FnMut(&str, &TensorSpec) -> Result<Vec<f64>>,
+    ) -> Result<Self> {
+        let mut all = Vec::new();
+        for (parameter, argument) in problem.schema().parameters().iter().zip(problem.arguments()) {
+            let mut tensors = argument
+                .operands()
+                .iter()
+                .map(|operand| Guarded::new(*operand.spec()))
+                .collect::<Result<Vec<_>>>()?;
+            for tensor in tensors.iter_mut().filter(|_| !parameter.is_result()) {
+                tensor.assign(&values(parameter.name(), &tensor.spec)?)?;
+            }
+            all.push(tensors);
+        }
+        Ok(Self { problem: problem.clone(), all })
+    }
+
+    /// The problem that they pose.
+    pub fn problem(&self) -> &Problem {
+        &self.problem
+    }
+
+    /// The elements of the argument `name` in logical order, one tensor after the other. Empty if it is absent.
+    pub fn get(&self, name: &str) -> Result<Vec<f64>> {
+        let tensors = self.all[self.problem.schema().position(name)?].iter();
+        Ok(tensors.map(|tensor| tensor.view()?.to_f64_vec()).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Overwrites the elements of the tensor `name`.
+    pub fn set(&mut self, name: &str, values: &[f64]) -> Result<()> {
+        self.all[self.problem.schema().position(name)?]
+            .iter_mut()
+            .try_for_each(|tensor| tensor.assign(values))
+    }
+
+    /// Every byte of every tensor, for comparing runs bit by bit.
+    pub fn bytes(&self) -> Result<Vec<&[u8]>> {
+        self.all.iter().flatten().map(|tensor| tensor.bytes.as_slice()).collect()
+    }
+
+    /// The same bytes in new memory.
+    pub fn duplicate(&self) -> Result<Self> {
+        let duplicate = |tensor: &Guarded| {
+            let mut copy = Guarded::new(tensor.spec)?;
+            copy.bytes.as_mut_slice::<u8>()?.copy_from_slice(tensor.bytes.as_slice()?);
+            Ok(copy)
+        };
+        let all =
+            self.all.iter().map(|tensors| tensors.iter().map(duplicate).collect()).collect::<Result<_>>()?;
+        Ok(Self { problem: self.problem.clone(), all })
+    }
+
+    /// Lends `call` the values of a call on these tensors.
+    pub fn with_values<R>(&mut self, call: impl FnOnce(&mut [Value<'_>]) -> Result<R>) -> Result<R> {
+        let mut views: Vec<(Vec<View<'_>>, Vec<ViewMut<'_>>)> = Vec::new();
+        for (tensors, argument) in self.all.iter_mut().zip(self.problem.arguments()) {
+            views.push(match argument.operands().iter().any(|operand| operand.is_writable()) {
+                true => (
+                    Vec::new(),
+                    tensors.iter_mut().map(|it| it.view_mut(*it.spec.layout())).collect::<Result<_>>()?,
+                ),
+                false => (tensors.iter().map(Guarded::view).collect::<Result<_>>()?, Vec::new()),
+            });
+        }
+        let arguments = self.problem.schema().parameters().iter().zip(self.problem.arguments());
+        let values = arguments.zip(&mut views).map(|((parameter, argument), (read, written))| {
+            match (parameter.ty(), &read[..], &mut written[..]) {
+                _ if argument.is_none() => Value::None,
+                (Type::Tensors(Access::Read), read, _) => Value::Inputs(read),
+                (Type::Tensors(_), _, written) => Value::outputs(written),
+                (_, [read], _) => Value::input(read),
+                (_, _, [written]) => Value::output(written),
+                _ => argument.value(),
+            }
+        });
+        call(&mut values.collect::<Vec<_>>())
+    }
+
+    /// A cached call on these tensors.
+    pub fn call(&mut self, registry: &Registry, handle: &Handle, config: &Config) -> Result<()> {
+        let schema = self.problem.schema();
+        self.with_values(|values| registry.call(schema, handle, config, values))
+    }
+
+    /// A copy of these tensors after the reference has run on it.
+    pub fn after_reference(&self, registry: &Registry) -> Result<Self> {
+        let mut copy = self.duplicate()?;
+        copy.call(registry, &Handle::new(), &Config::new().with_implementation(Config::REFERENCE))?;
+        Ok(copy)
+    }
+
+    /// The first argument with a changed byte that a call had no right to change.
+    pub(crate) fn first_disturbed(&self, before: &Self) -> Result<Option<&'static str>> {
+        for (position, (tensors, before)) in self.all.iter().zip(&before.all).enumerate() {
+            for (tensor, before) in tensors.iter().zip(before) {
+                if tensor.was_disturbed(before, self.problem.writes(position))? {
+                    return Ok(Some(self.problem.schema().parameters()[position].name()));
+                }
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,89 @@
+//! How an implementation is chosen.
+
+use std::{fmt, str::FromStr};
+
+use crate::{Error, Result};
+
+/// A level of CPU vector instructions, ordered by width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Isa {
+    /// Plain Rust, for any CPU.
+    Fallback,
+    /// 64-bit Arm.
+    Neon,
+    /// AVX2 with FMA and F16C.
+    Avx2,
+    /// AVX-512 as on Ice Lake, Zen 4 and later.
+    Avx512,
+}
+
+impl Isa {
+    /// Every level, lowest first, whether or not this machine has it.
+    pub const ALL: &[Self] = &[Self::Fallback, Self::Neon, Self::Avx2, Self::Avx512];
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Fallback => "fallback",
+            Self::Neon => "neon",
+            Self::Avx2 => "avx2",
+            Self::Avx512 => "avx512",
+        })
+    }
+}
+
+impl FromStr for Isa {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::ALL.iter().copied().find(|isa| isa.to_string().eq_ignore_ascii_case(text)).ok_or_else(|| {
+            Error::invalid(
+                "ISA level",
+                format_args!("is `{text}`, but must be fallback, neon, avx2 or avx512"),
+            )
+        })
+    }
+}
+
+/// How Make chooses an implementation. The default leaves every choice to the library.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Config {
+    implementation: Option<u32>,
+    max_isa: Option<Isa>,
+}
+
+impl Config {
+    /// The implementation index of the f64 reference, on the CPU. It is never chosen automatically.
+    pub const REFERENCE: u32 = 255;
+
+    /// Leaves every choice to the library.
+    pub const fn new() -> Self {
+        Self { implementation: None, max_isa: None }
+    }
+
+    /// Demands one implementation index. If it declines the problem, Make fails.
+    #[must_use]
+    pub const fn with_implementation(mut self, index: u32) -> Self {
+        self.implementation = Some(index);
+        self
+    }
+
+    /// Caps the CPU's vector instructions.
+    #[must_use]
+    pub const fn with_max_isa(mut self, isa: Isa) -> Self {
+        self.max_isa = Some(isa);
+        self
+    }
+
+    /// The implementation index demanded, if any.
+    pub const fn implementation(&self) -> Option<u32> {
+        self.implementation
+    }
+
+    /// The cap on vector instructions, if any.
+    pub const fn max_isa(&self) -> Option<Isa> {
+        self.max_isa
+    }
+}

@@ -1,0 +1,114 @@
+//! Where work runs, and its scratch memory.
+
+use std::{
+    any::Any,
+    fmt,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use crate::{DType, Device, Error, ErrorKind, Result, Tensor, ViewMut, ensure};
+
+/// What a back end runs work on: threads on the CPU, a stream or a queue on a GPU.
+pub trait Stream: Any + Send + Sync {
+    /// The device that it belongs to.
+    fn device(&self) -> Device;
+}
+
+/// Where calls run: a [`Stream`] and a workspace. Clones share both.
+///
+/// A new handle uses the default stream of the tensors' device, and grows a workspace of its own. Calls that
+/// overlap in time get one each.
+#[derive(Clone, Default)]
+pub struct Handle {
+    stream: Option<Arc<dyn Stream>>,
+    workspace: Arc<Workspace>,
+}
+
+enum Workspace {
+    /// The buffers that no call is using.
+    Grown(Mutex<Vec<Tensor>>),
+    Supplied(Box<Mutex<Tensor>>),
+}
+
+impl Default for Workspace {
+    fn default() -> Self {
+        Self::Grown(Mutex::default())
+    }
+}
+
+/// A panic in a kernel leaves scratch memory as good as it was.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Handle {
+    /// The default stream, and a workspace that grows.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Runs calls on `stream`. They must then be on its device.
+    pub fn set_stream(&mut self, stream: impl Stream) {
+        self.stream = Some(Arc::new(stream));
+    }
+
+    /// Uses the caller's dense `u8` tensor for scratch memory, and never allocates. Calls that need it take turns.
+    pub fn set_workspace(&mut self, workspace: Tensor) -> Result<()> {
+        let usable = workspace.dtype() == DType::U8 && workspace.is_dense();
+        ensure!(usable, "workspace", "is {}, but must be dense u8", workspace.spec());
+        self.workspace = Arc::new(Workspace::Supplied(Box::new(Mutex::new(workspace))));
+        Ok(())
+    }
+
+    /// The stream that was set, if any.
+    #[inline]
+    pub fn stream(&self) -> Option<&dyn Stream> {
+        self.stream.as_deref()
+    }
+
+    /// Frees the workspace that this handle has grown, apart from any in use.
+    pub fn release_workspace(&self) {
+        if let Workspace::Grown(idle) = &*self.workspace {
+            lock(idle).clear();
+        }
+    }
+
+    /// Lends `work` at least `bytes` of dense scratch memory on `device`, calling `allocate` if it must grow.
+    #[doc(hidden)]
+    pub fn lend_workspace(
+        &self,
+        device: Device,
+        bytes: usize,
+        allocate: impl FnOnce() -> Result<Tensor>,
+        work: impl FnOnce(ViewMut<'_>) -> Result<()>,
+    ) -> Result<()> {
+        match &*self.workspace {
+            Workspace::Supplied(supplied) => {
+                let mut workspace = lock(supplied);
+                let (place, size) = (workspace.device(), workspace.len());
+                ensure!(place == device, "workspace", "is on {place}, but the tensors are on {device}");
+                if size < bytes {
+                    let complaint = format_args!("has {size} bytes, but the call needs {bytes}");
+                    return Err(Error::new(ErrorKind::OutOfMemory, "workspace", complaint));
+                }
+                work(workspace.view_mut())
+            }
+            Workspace::Grown(idle) => {
+                let taken = {
+                    let mut idle = lock(idle);
+                    idle.iter().rposition(|buffer| buffer.device() == device).map(|found| idle.remove(found))
+                };
+                let mut workspace = taken.filter(|buffer| buffer.len() >= bytes).map_or_else(allocate, Ok)?;
+                let result = work(workspace.view_mut());
+                lock(idle).push(workspace);
+                result
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").field("device", &self.stream().map(Stream::device)).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,27 @@
+//! The nouns of polyop: dtypes, layouts, tensors, devices, handles and errors.
+//!
+//! This crate knows no operator and no back end. Programs use it through the `polyop` crate.
+
+mod config;
+mod device;
+mod dtype;
+mod error;
+mod handle;
+mod host;
+mod layout;
+mod memory;
+mod spec;
+mod tensor;
+
+pub use config::{Config, Isa};
+pub use device::{Device, DeviceType};
+pub use dtype::{DType, Element};
+pub use error::{Error, ErrorKind, Result};
+pub use half::{bf16, f16};
+pub use handle::{Handle, Stream};
+pub use layout::{Layout, MAX_RANK};
+pub use memory::{Buffer, Memory};
+pub use spec::TensorSpec;
+pub use tensor::{
+    Borrowed, BorrowedMut, Constant, Frozen, Owned, RawTensor, Tensor, View, ViewMut, Writable,
+};

@@ -1,0 +1,129 @@
+//! Constructors, which establish the invariant.
+
+use std::{marker::PhantomData, sync::Arc};
+
+use super::{Borrowed, BorrowedMut, Owned, RawTensor, Tensor, View, ViewMut};
+use crate::{
+    Buffer, DType, Element, Layout, Memory, Result, TensorSpec, ensure,
+    host::{Adopted, Zeroed},
+};
+
+impl RawTensor {
+    /// The tensor whose first element is at `memory`, with the spec's alignment set to fit.
+    #[inline]
+    pub fn new(memory: Memory, spec: TensorSpec) -> Self {
+        let aligned = spec.is_empty() || memory.address().addr() & (spec.dtype().size_in_bytes() - 1) == 0;
+        Self { memory, spec: spec.with_aligned(aligned) }
+    }
+
+    /// The tensor whose lowest element is at the start of `bytes` bytes, if they hold it.
+    fn inside(start: Memory, bytes: usize, spec: TensorSpec) -> Result<Self> {
+        let extent = spec.extent_in_bytes();
+        ensure!(extent.len() <= bytes, "memory", "has {bytes} bytes, but {spec} spans {}", extent.len());
+        Ok(Self::new(start.offset(-extent.start), spec))
+    }
+
+    fn writable(self) -> Result<Self> {
+        let spec = self.spec;
+        ensure!(!spec.may_overlap_itself(), "strides", "of {spec} overlap, so it can't be written");
+        Ok(self)
+    }
+}
+
+/// The contiguous layout of `shape`, which must have `len` elements.
+fn exactly(shape: &[usize], len: usize) -> Result<Layout> {
+    let layout = Layout::contiguous(shape)?;
+    ensure!(
+        layout.len() == len,
+        "shape",
+        "{shape:?} has {} elements, but there are {len} values",
+        layout.len()
+    );
+    Ok(layout)
+}
+
+impl Tensor {
+    /// A contiguous tensor of zeros on the CPU.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
+        Self::zeros_with_layout(dtype, Layout::contiguous(shape)?)
+    }
+
+    /// A tensor of zeros on the CPU, in any layout that does not overlap itself.
+    pub fn zeros_with_layout(dtype: DType, layout: Layout) -> Result<Self> {
+        let spec = TensorSpec::new(dtype, layout);
+        Self::from_buffer(Zeroed::new(spec.extent_in_bytes().len())?, dtype, layout)
+    }
+
+    /// A contiguous tensor that takes over `values` without a copy.
+    pub fn from_vec<T: Element>(values: Vec<T>, shape: &[usize]) -> Result<Self> {
+        let layout = exactly(shape, values.len())?;
+        Self::from_buffer(Adopted::new(values), T::DTYPE, layout)
+    }
+
+    /// A tensor that owns `buffer`, with its lowest element at the buffer's start.
+    pub fn from_buffer(buffer: impl Buffer, dtype: DType, layout: Layout) -> Result<Self> {
+        let buffer: Arc<dyn Buffer> = Arc::new(buffer);
+        let spec = TensorSpec::new(dtype, layout).with_device(buffer.device());
+        let raw = RawTensor::inside(Memory::start_of(&*buffer), buffer.size_in_bytes(), spec)?;
+        Ok(Self { raw: raw.writable()?, holder: Owned(buffer) })
+    }
+}
+
+impl<'a> View<'a> {
+    /// Sees all of `values` as a contiguous tensor.
+    pub fn new<T: Element>(values: &'a [T], shape: &[usize]) -> Result<Self> {
+        Self::with_layout(values, exactly(shape, values.len())?)
+    }
+
+    /// Sees `values` in any layout, with the lowest element at `values[0]`.
+    pub fn with_layout<T: Element>(values: &'a [T], layout: Layout) -> Result<Self> {
+        Self::from_bytes(bytemuck::cast_slice(values), T::DTYPE, layout)
+    }
+
+    /// As [`Self::with_layout`], over bytes of any alignment.
+    pub fn from_bytes(bytes: &'a [u8], dtype: DType, layout: Layout) -> Result<Self> {
+        let start = Memory::at(bytes.as_ptr().cast_mut());
+        let raw = RawTensor::inside(start, bytes.len(), TensorSpec::new(dtype, layout))?;
+        Ok(Self { raw, holder: Borrowed(PhantomData) })
+    }
+
+    /// Sees memory that Rust does not know of.
+    ///
+    /// # Safety
+    /// For `'a`, every element must be initialized memory on the spec's device, which nothing writes or frees.
+    /// `raw` must come from [`RawTensor::new`] or from another tensor.
+    #[inline]
+    pub unsafe fn from_raw(raw: RawTensor) -> Self {
+        Self { raw, holder: Borrowed(PhantomData) }
+    }
+}
+
+impl<'a> ViewMut<'a> {
+    /// Sees all of `values` as a contiguous tensor.
+    pub fn new<T: Element>(values: &'a mut [T], shape: &[usize]) -> Result<Self> {
+        let layout = exactly(shape, values.len())?;
+        Self::with_layout(values, layout)
+    }
+
+    /// Sees `values` in any layout that does not overlap itself, with the lowest element at `values[0]`.
+    pub fn with_layout<T: Element>(values: &'a mut [T], layout: Layout) -> Result<Self> {
+        Self::from_bytes(bytemuck::cast_slice_mut(values), T::DTYPE, layout)
+    }
+
+    /// As [`Self::with_layout`], over bytes of any alignment.
+    pub fn from_bytes(bytes: &'a mut [u8], dtype: DType, layout: Layout) -> Result<Self> {
+        let raw =
+            RawTensor::inside(Memory::at(bytes.as_mut_ptr()), bytes.len(), TensorSpec::new(dtype, layout))?;
+        Ok(Self { raw: raw.writable()?, holder: BorrowedMut(PhantomData) })
+    }
+
+    /// Sees memory that Rust does not know of.
+    ///
+    /// # Safety
+    /// As for [`View::from_raw`]. Also, the elements must be writable, none may share a place, and nothing
+    /// else may read them for `'a`.
+    #[inline]
+    pub unsafe fn from_raw(raw: RawTensor) -> Self {
+        Self { raw, holder: BorrowedMut(PhantomData) }
+    }
+}

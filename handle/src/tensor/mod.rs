@@ -1,0 +1,115 @@
+//! Tensors: a place in memory, a [`TensorSpec`], and a type that says who may read or write there.
+//!
+//! Every tensor upholds one invariant, which its constructors check: its elements lie in initialized memory that it
+//! may read, and if it is [`Writable`], no two of them share a place and nothing else reaches them.
+
+mod access;
+mod create;
+mod rearrange;
+
+use std::{fmt, marker::PhantomData, ops::Deref, sync::Arc};
+
+use crate::{Buffer, Memory, TensorSpec};
+
+/// Strided elements on some device. It dereferences to its [`TensorSpec`].
+///
+/// A plain `Tensor` owns its memory. [`View`], [`ViewMut`] and [`Constant`] are the other ways to hold one.
+/// Dimensions are in logical order (N, C, spatial…): channels-last is only a matter of strides.
+#[derive(Clone, Copy)]
+pub struct Tensor<S = Owned> {
+    raw: RawTensor,
+    holder: S,
+}
+
+/// A tensor that borrows its elements.
+pub type View<'a> = Tensor<Borrowed<'a>>;
+
+/// A tensor that borrows its elements exclusively, and can write them.
+pub type ViewMut<'a> = Tensor<BorrowedMut<'a>>;
+
+/// A tensor that can never change. Clones share the elements.
+pub type Constant = Tensor<Frozen>;
+
+/// How a plain [`Tensor`] holds its memory.
+pub struct Owned(Arc<dyn Buffer>);
+
+/// How a [`View`] holds its memory.
+#[derive(Clone, Copy)]
+pub struct Borrowed<'a>(PhantomData<&'a ()>);
+
+/// How a [`ViewMut`] holds its memory.
+pub struct BorrowedMut<'a>(PhantomData<&'a mut ()>);
+
+/// How a [`Constant`] holds its memory.
+#[derive(Clone)]
+pub struct Frozen(#[expect(dead_code, reason = "held for its drop")] Arc<dyn Buffer>);
+
+/// The ways of holding memory that allow writing it.
+pub trait Writable {}
+impl Writable for Owned {}
+impl Writable for BorrowedMut<'_> {}
+
+/// The part of a [`Tensor`] that is the same however it is held. It gives no access by itself.
+#[derive(Clone, Copy, Debug)]
+pub struct RawTensor {
+    /// The place of the first element.
+    pub memory: Memory,
+    /// The dtype, layout and device.
+    pub spec: TensorSpec,
+}
+
+impl<S> Tensor<S> {
+    /// The dtype, layout and device.
+    #[inline]
+    pub fn spec(&self) -> &TensorSpec {
+        &self.raw.spec
+    }
+
+    /// The place and the spec.
+    #[inline]
+    pub fn as_raw(&self) -> &RawTensor {
+        &self.raw
+    }
+
+    /// The allocation that holds the elements, unless they are in memory that polyop does not own.
+    pub fn buffer(&self) -> Option<&dyn Buffer> {
+        // SAFETY: the buffer lives as long as its elements, which this tensor keeps alive or borrows.
+        self.raw.memory.buffer.map(|buffer| unsafe { buffer.as_ref() })
+    }
+
+    /// Borrows the elements.
+    #[inline]
+    pub fn view(&self) -> View<'_> {
+        Tensor { raw: self.raw, holder: Borrowed(PhantomData) }
+    }
+}
+
+impl<S: Writable> Tensor<S> {
+    /// Borrows the elements for writing.
+    #[inline]
+    pub fn view_mut(&mut self) -> ViewMut<'_> {
+        Tensor { raw: self.raw, holder: BorrowedMut(PhantomData) }
+    }
+}
+
+impl Tensor {
+    /// Gives up the right to write, for good.
+    pub fn into_constant(self) -> Constant {
+        Tensor { raw: self.raw, holder: Frozen(self.holder.0) }
+    }
+}
+
+impl<S> Deref for Tensor<S> {
+    type Target = TensorSpec;
+
+    #[inline]
+    fn deref(&self) -> &TensorSpec {
+        self.spec()
+    }
+}
+
+impl<S> fmt::Debug for Tensor<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({} on {})", self.spec(), self.device())
+    }
+}

@@ -1,0 +1,199 @@
+//! Batch normalization: the declarations and their validation.
+
+mod reference;
+
+use polyop_handle::{DType, Layout, Result, ensure};
+
+use self::declared::{
+    NativeBatchNorm, NativeBatchNormBackward, native_batch_norm, native_batch_norm_backward,
+};
+use crate::{Core, Op, Operand, Schema};
+
+pub(crate) const SCHEMAS: &[fn() -> &'static Schema] =
+    &[NativeBatchNorm::schema, NativeBatchNormBackward::schema];
+
+pub(crate) mod declared {
+    crate::operator! {
+        /// Normalizes each channel: `out = (input − mean) / sqrt(variance + eps) · weight + bias`.
+        ///
+        /// Training uses the batch's mean and biased variance, and moves the running statistics by
+        /// `r ← (1 − momentum)·r + momentum·batch`, with the unbiased variance. Inference uses the running
+        /// statistics. Per-channel tensors have shape `[C]`, and the input's dtype or f32.
+        pub struct NativeBatchNorm: Core in native_batch_norm {
+            /// Floats, N × C × any further dimensions.
+            input: Overwritable => out,
+            /// The scale of each channel; 1 if absent.
+            weight: Option<Input>,
+            /// The shift of each channel; 0 if absent.
+            bias: Option<Input>,
+            /// Updated in training, and required for inference.
+            running_mean: Option<InOut>,
+            /// Present if and only if `running_mean` is.
+            running_var: Option<InOut>,
+            /// Whether to use the batch's own statistics.
+            training: bool,
+            /// The weight of this batch in the running statistics.
+            momentum: Scalar,
+            /// Added to the variance.
+            eps: Scalar,
+        } -> {
+            /// The input's shape and dtype.
+            out: Output,
+            /// The mean that was used. polyop allocates it as f32, or as f64 for f64.
+            save_mean: Auxiliary,
+            /// `1 / sqrt(variance + eps)` of the variance that was used.
+            save_invstd: Auxiliary,
+        }
+    }
+
+    crate::operator! {
+        /// The gradients of `native_batch_norm`.
+        pub struct NativeBatchNormBackward: Core in native_batch_norm_backward {
+            /// The gradient of `out`, with the input's shape and dtype.
+            grad_out: Overwritable => grad_input,
+            /// The input of the forward call.
+            input: Input,
+            /// The weight of the forward call.
+            weight: Option<Input>,
+            /// Required unless `train`.
+            running_mean: Option<Input>,
+            /// Required unless `train`.
+            running_var: Option<Input>,
+            /// Required if `train`.
+            save_mean: Option<Input>,
+            /// Required if `train`.
+            save_invstd: Option<Input>,
+            /// Whether the forward call used the batch's own statistics.
+            train: bool,
+            /// Added to `running_var`.
+            eps: Scalar,
+            /// Which of the three gradients to compute.
+            output_mask: Mask,
+        } -> {
+            /// The input's shape and dtype.
+            grad_input: Option<Output>,
+            /// One value for each channel.
+            grad_weight: Option<Output>,
+            /// One value for each channel.
+            grad_bias: Option<Output>,
+        }
+    }
+}
+
+/// What the input asks of every per-channel tensor.
+struct PerChannel {
+    layout: Layout,
+    /// The dtype that polyop allocates comes first.
+    dtypes: [DType; 3],
+}
+
+impl PerChannel {
+    fn of(input: &Operand, training: bool) -> Result<Self> {
+        let (name, shape, dtype) = (input.name(), input.shape(), input.dtype());
+        input.check_dtype(DType::FLOATS)?;
+        ensure!(shape.len() >= 2, name, "has shape {shape:?}, but needs a batch and a channel dimension");
+        ensure!(
+            !(training && input.is_empty()),
+            name,
+            "has shape {shape:?}, but training needs at least one value"
+        );
+        Ok(Self {
+            layout: Layout::contiguous(&shape[1..2])?,
+            dtypes: [dtype.accumulator(), dtype, DType::F32],
+        })
+    }
+
+    fn check<'a>(&self, tensors: impl IntoIterator<Item = &'a Operand>) -> Result<()> {
+        tensors.into_iter().try_for_each(|tensor| {
+            let (shape, channels) = (tensor.shape(), self.layout.len());
+            ensure!(
+                shape == [channels],
+                tensor.name(),
+                "has shape {shape:?}, but input has {channels} channels"
+            );
+            tensor.check_dtype(&self.dtypes)
+        })
+    }
+}
+
+impl Core for NativeBatchNorm {
+    fn check(problem: &mut native_batch_norm::Problem) -> Result<()> {
+        let native_batch_norm::Problem { input, weight, bias, running_mean, running_var, training, .. } =
+            &*problem;
+        let per_channel = PerChannel::of(input, *training)?;
+        per_channel.check([weight, bias, running_mean, running_var].into_iter().flatten())?;
+        ensure!(*training || running_mean.is_some(), "running_mean", "is missing, but inference needs it");
+        ensure!(
+            running_mean.is_some() || running_var.is_none(),
+            "running_mean",
+            "is missing, but running_var is given"
+        );
+        ensure!(
+            running_var.is_some() || running_mean.is_none(),
+            "running_var",
+            "is missing, but running_mean is given"
+        );
+        for running in [running_mean, running_var].into_iter().flatten() {
+            ensure!(
+                !*training || running.is_writable(),
+                running.name(),
+                "is read-only, but training updates it"
+            );
+        }
+
+        problem.out.expect(problem.input.dtype(), problem.input.to_dense())?;
+        problem.save_mean.expect_any(&per_channel.dtypes, per_channel.layout)?;
+        problem.save_invstd.expect_any(&per_channel.dtypes, per_channel.layout)?;
+        if !problem.training {
+            [&mut problem.running_mean, &mut problem.running_var]
+                .into_iter()
+                .flatten()
+                .for_each(Operand::only_read);
+        }
+        Ok(())
+    }
+
+    fn reference(_: &Self::Problem, operands: Self::Operands<'_>) -> Result<()> {
+        reference::forward(operands)
+    }
+}
+
+impl Core for NativeBatchNormBackward {
+    fn check(problem: &mut native_batch_norm_backward::Problem) -> Result<()> {
+        let input = problem.input;
+        let mut per_channel = PerChannel::of(&input, problem.train)?;
+        problem.grad_out.check_dtype(&[input.dtype()])?;
+        problem.grad_out.check_shape(input.shape())?;
+
+        let running = [("running_mean", &problem.running_mean), ("running_var", &problem.running_var)];
+        let saved = [("save_mean", &problem.save_mean), ("save_invstd", &problem.save_invstd)];
+        let (used, unused) = if problem.train { (saved, running) } else { (running, saved) };
+        for (name, statistic) in used {
+            ensure!(statistic.is_some(), name, "is missing, but train={} needs it", problem.train);
+        }
+        let used = || problem.weight.iter().chain(used.iter().flat_map(|(_, statistic)| *statistic));
+        per_channel.check(used())?;
+        // PyTorch's inference saves empty tensors, and passes them back.
+        per_channel.check(unused.iter().flat_map(|(_, statistic)| *statistic).filter(|it| !it.is_empty()))?;
+        // The gradients of the parameters take the parameters' dtype.
+        if let Some(first) = used().next() {
+            per_channel.dtypes[0] = first.dtype();
+        }
+
+        let [data, weight, bias] = problem.output_mask;
+        let masked = "output_mask leaves out that gradient";
+        if let Some(gradient) = Operand::keep_if(&mut problem.grad_input, data, masked)? {
+            gradient.expect(input.dtype(), input.to_dense())?;
+        }
+        for (gradient, wanted) in [(&mut problem.grad_weight, weight), (&mut problem.grad_bias, bias)] {
+            if let Some(gradient) = Operand::keep_if(gradient, wanted, masked)? {
+                gradient.expect_any(&per_channel.dtypes, per_channel.layout)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn reference(_: &Self::Problem, operands: Self::Operands<'_>) -> Result<()> {
+        reference::backward(operands)
+    }
+}

@@ -1,0 +1,110 @@
+//! Batch normalization by its formulas, in f64.
+
+use polyop_handle::{Result, View, ViewMut};
+
+use super::declared::{native_batch_norm, native_batch_norm_backward};
+use crate::kinds::State;
+
+/// Finds each channel's values among the elements of an N × C × … tensor in logical order.
+struct Channels {
+    count: usize,
+    inner: usize,
+}
+
+impl Channels {
+    fn of(shape: &[usize]) -> Self {
+        Self { count: shape[1], inner: shape[2..].iter().product() }
+    }
+
+    /// `term(element, its channel)` for each of `len` elements.
+    fn map(&self, len: usize, term: impl Fn(usize, usize) -> f64) -> Vec<f64> {
+        (0..len).map(|i| term(i, i / self.inner % self.count)).collect()
+    }
+
+    /// Each channel's sum of `term`, compensated so that its length costs no accuracy.
+    fn sum(&self, len: usize, term: impl Fn(usize, usize) -> f64) -> Vec<f64> {
+        let mut sums = vec![(0.0_f64, 0.0); self.count];
+        for i in 0..len {
+            let channel = i / self.inner % self.count;
+            let ((sum, lost), x) = (sums[channel], term(i, channel));
+            let next = sum + x;
+            sums[channel] = (next, lost + if sum.abs() >= x.abs() { sum - next + x } else { x - next + sum });
+        }
+        sums.into_iter().map(|(sum, lost)| if sum.is_finite() { sum + lost } else { sum }).collect()
+    }
+
+    fn read(&self, tensor: Option<View<'_>>, absent: f64) -> Result<Vec<f64>> {
+        tensor.map_or(Ok(vec![absent; self.count]), |tensor| tensor.to_f64_vec())
+    }
+}
+
+fn write(tensor: Option<ViewMut<'_>>, values: &[f64]) -> Result<()> {
+    tensor.map_or(Ok(()), |mut tensor| tensor.assign_f64(values))
+}
+
+pub(super) fn forward(operands: native_batch_norm::Operands<'_>) -> Result<()> {
+    let native_batch_norm::Operands { mut out, running_mean, running_var, training, momentum, eps, .. } =
+        operands;
+    let x = operands.input.unwrap_or(out.view()).to_f64_vec()?;
+    let channels = Channels::of(out.shape());
+    let (weight, bias) = (channels.read(operands.weight, 1.0)?, channels.read(operands.bias, 0.0)?);
+    let mut mean = channels.read(running_mean.as_ref().map(State::view), 0.0)?;
+    let mut variance = channels.read(running_var.as_ref().map(State::view), 0.0)?;
+
+    if training {
+        let n = (x.len() / channels.count) as f64;
+        let over = |sums: &[f64], n: f64| sums.iter().map(|sum| sum / n).collect::<Vec<_>>();
+        let batch_mean = over(&channels.sum(x.len(), |i, _| x[i]), n);
+        let squares = channels.sum(x.len(), |i, c| (x[i] - batch_mean[c]).powi(2));
+        for (state, old, batch) in
+            [(running_mean, &mean, &batch_mean), (running_var, &variance, &over(&squares, n - 1.0))]
+        {
+            if let Some(State::Updated(mut running)) = state {
+                let moved =
+                    old.iter().zip(batch).map(|(old, batch)| (1.0 - momentum) * old + momentum * batch);
+                running.assign_f64(&moved.collect::<Vec<_>>())?;
+            }
+        }
+        (mean, variance) = (batch_mean, over(&squares, n));
+    }
+    // PyTorch's training gives a constant channel an invstd of 0 when eps is 0 too.
+    let invstd = |variance: &f64| {
+        if training && *variance == 0.0 && eps == 0.0 { 0.0 } else { (variance + eps).sqrt().recip() }
+    };
+    let invstd: Vec<_> = variance.iter().map(invstd).collect();
+
+    out.assign_f64(&channels.map(x.len(), |i, c| (x[i] - mean[c]) * invstd[c] * weight[c] + bias[c]))?;
+    write(operands.save_mean, &mean)?;
+    write(operands.save_invstd, &invstd)
+}
+
+pub(super) fn backward(operands: native_batch_norm_backward::Operands<'_>) -> Result<()> {
+    let native_batch_norm_backward::Operands { grad_out, input, grad_input, train, eps, .. } = operands;
+    let dy =
+        grad_out.or(grad_input.as_ref().map(ViewMut::view)).expect("in place, grad_input holds grad_out");
+    let (x, dy) = (input.to_f64_vec()?, dy.to_f64_vec()?);
+    let channels = Channels::of(input.shape());
+    let weight = channels.read(operands.weight, 1.0)?;
+    let mean = channels.read(if train { operands.save_mean } else { operands.running_mean }, 0.0)?;
+    let invstd = match train {
+        true => channels.read(operands.save_invstd, 0.0)?,
+        false => {
+            channels.read(operands.running_var, 0.0)?.iter().map(|var| (var + eps).sqrt().recip()).collect()
+        }
+    };
+
+    let normalized = |i: usize, c: usize| (x[i] - mean[c]) * invstd[c];
+    let grad_bias = channels.sum(x.len(), |i, _| dy[i]);
+    let grad_weight = channels.sum(x.len(), |i, c| dy[i] * normalized(i, c));
+    let dx = channels.map(x.len(), |i, c| {
+        // In training each value also moves the output through the mean and the variance.
+        let n = (x.len() / channels.count) as f64;
+        let through_statistics =
+            if train { (grad_bias[c] + normalized(i, c) * grad_weight[c]) / n } else { 0.0 };
+        (dy[i] - through_statistics) * invstd[c] * weight[c]
+    });
+
+    write(grad_input, &dx)?;
+    write(operands.grad_weight, &grad_weight)?;
+    write(operands.grad_bias, &grad_bias)
+}

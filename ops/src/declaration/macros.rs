@@ -1,0 +1,184 @@
+//! The declaration macro.
+
+/// Declares an operator: a type that implements [`Op`](crate::Op), and beside it a module with the operator's
+/// `Args`, `Problem`, `Operands` and `Outputs`.
+///
+/// ```text
+/// operator! {
+///     /// What it computes.
+///     pub struct Scale: Core in scale {          // or `Front`; the module's name is the operator's
+///         /// Each parameter is documented.
+///         input as "self": Overwritable => out,  // `as` gives it another name outside Rust
+///         /// Required unless it is an `Option` or has a default.
+///         factor: Scalar = 1.0,
+///     } -> {
+///         /// Results follow the arrow.
+///         out: Output,
+///     }
+/// }
+/// ```
+///
+/// The kinds are those of [`kinds`](crate::kinds). `Scale::args(…)` takes the required arguments in order; the
+/// others, and the results, have a method each. The operator's meaning is its implementation of
+/// [`Core`](crate::Core) or [`Front`](crate::Front).
+#[macro_export]
+macro_rules! operator {
+    (
+        $(#[doc = $doc:expr])+
+        pub struct $Op:ident: $Role:ident in $module:ident { $($arguments:tt)* } -> {
+            $($(#[doc = $result_doc:literal])+ $result:ident: $Result:ident $(<$Inner:ident>)?,)*
+        }
+    ) => {
+        $(#[doc = $doc])+
+        #[derive(Clone, Copy, Debug)]
+        pub struct $Op;
+
+        #[doc = concat!("The arguments of [`", stringify!($Op), "`], at each stage.")]
+        #[allow(clippy::module_inception, clippy::too_many_arguments, unused_imports)]
+        pub mod $module {
+            use super::*;
+            use $crate::{Argument, Pass, Value, kinds::*, plumbing::{Frame, Kind, Returned}};
+
+            /// What the returning form gives back.
+            #[derive(Debug)]
+            #[non_exhaustive]
+            pub struct Outputs {
+                $($(#[doc = $result_doc])+ pub $result: <$Result $(<$Inner>)? as Returned>::Tensors,)*
+            }
+
+            $crate::operator!(@stages $Op $Role $module [$($doc)+] [$($result: $Result $(<$Inner>)?,)*]
+                $($arguments)* $($(#[doc = $result_doc])+ $result: $Result $(<$Inner>)?,)*);
+            $crate::operator!(@builder $Op [] $($arguments)*);
+            $($crate::operator!(@setter $(#[doc = $result_doc])+ $result $Result $($Inner)?);)*
+        }
+    };
+
+    // The structs and the schema, from arguments and results alike.
+    (@stages $Op:ident $Role:ident $module:ident [$($op_doc:expr)+] [$($result:ident: $Result:ty,)*] $(
+        $(#[doc = $doc:literal])+
+        $field:ident $(as $name:literal)?: $Kind:ident $(<$Inner:ident>)? $(=> $over:ident)? $(= $default:expr)?,
+    )*) => {
+        #[allow(non_camel_case_types)]
+        enum Position { $($field,)* Count }
+
+        /// The tensors, attributes and scalars of one call.
+        #[derive(Debug)]
+        #[must_use]
+        pub struct Args<'a>([Value<'a>; Position::Count as usize]);
+
+        /// A call without its addresses, as Make sees it.
+        #[derive(Clone, Debug)]
+        #[non_exhaustive]
+        pub struct Problem { $($(#[doc = $doc])+ pub $field: <$Kind $(<$Inner>)? as Kind>::Planned,)* }
+
+        /// What a kernel receives at each call.
+        #[non_exhaustive]
+        pub struct Operands<'a> { $($(#[doc = $doc])+ pub $field: <$Kind $(<$Inner>)? as Kind>::Bound<'a>,)* }
+
+        impl Problem {
+            /// A problem for a front to pass to [`Planner::call`]($crate::Planner::call).
+            pub fn new($($field: <$Kind $(<$Inner>)? as Kind>::Planned),*) -> Self {
+                Self { $($field),* }
+            }
+        }
+
+        impl Args<'_> {
+            #[inline]
+            fn defaults() -> Self {
+                Self([$($crate::operator!(@default $Kind $($default)?)),*])
+            }
+        }
+
+        impl $crate::Op for super::$Op {
+            const NAME: &'static str = stringify!($module);
+            type Args<'a> = Args<'a>;
+            type Problem = Problem;
+            type Operands<'a> = Operands<'a>;
+            type Outputs = Outputs;
+
+            #[inline]
+            fn schema() -> &'static $crate::Schema {
+                static SCHEMA: $crate::Schema = $crate::Schema {
+                    name: stringify!($module),
+                    doc: concat!($($op_doc, "\n"),+),
+                    role: <super::$Op as $crate::$Role>::ROLE,
+                    parameters: &[$($crate::Parameter {
+                        names: &[$($name,)? stringify!($field)],
+                        doc: concat!($($doc),+),
+                        ty: <$Kind $(<$Inner>)? as Kind>::TYPE,
+                        optional: <$Kind $(<$Inner>)? as Kind>::OPTIONAL,
+                        default: || $crate::operator!(@default $Kind $($default)?),
+                        overwritten_by: &[$(Position::$over as usize)?],
+                    }),*],
+                };
+                &SCHEMA
+            }
+
+            #[inline]
+            fn values<'b, 'a>(args: &'b mut Self::Args<'a>) -> &'b mut [Value<'a>] {
+                &mut args.0
+            }
+
+            fn typed(mut all: Vec<Argument>) -> Problem {
+                Problem::new($(<$Kind $(<$Inner>)?>::typed(std::mem::take(&mut all[Position::$field as usize]))),*)
+            }
+
+            fn erased(problem: Problem) -> Vec<Argument> {
+                vec![$(<$Kind $(<$Inner>)?>::erased(problem.$field)),*]
+            }
+
+            #[inline]
+            unsafe fn bound<'a>(all: &'a [Argument], frame: &'a Frame<'a>) -> Operands<'a> {
+                // SAFETY: the caller's promise covers each argument, and each is bound once.
+                unsafe { Operands { $($field: <$Kind $(<$Inner>)?>::bound(&all[Position::$field as usize], frame)),* } }
+            }
+
+            fn outputs(mut all: Vec<Vec<$crate::plumbing::Tensor>>) -> Outputs {
+                Outputs { $($result: <$Result>::returned(std::mem::take(&mut all[Position::$result as usize]))),* }
+            }
+        }
+    };
+
+    (@default $Kind:ident) => { Value::None };
+    (@default $Kind:ident $default:expr) => { Pass::<$Kind>::into_value($default) };
+
+    // Takes the arguments one by one: an optional one gets a method, and a required one joins `args`.
+    (@builder $Op:ident $required:tt $(#[$doc:meta])+ $field:ident: Option<$Kind:ident>, $($rest:tt)*) => {
+        $crate::operator!(@setter $(#[$doc])+ $field $Kind);
+        $crate::operator!(@builder $Op $required $($rest)*);
+    };
+    (@builder $Op:ident $required:tt $(#[$doc:meta])+ $field:ident: $Kind:ident = $default:expr, $($rest:tt)*) => {
+        $crate::operator!(@setter $(#[$doc])+ $field $Kind);
+        $crate::operator!(@builder $Op $required $($rest)*);
+    };
+    (@builder $Op:ident [$($required:tt)*] $(#[$doc:meta])+
+        $field:ident $(as $name:literal)?: $Kind:ident $(<$Inner:ident>)? $(=> $over:ident)?, $($rest:tt)*
+    ) => {
+        $crate::operator!(@builder $Op [$($required)* $field: $Kind $(<$Inner>)?,] $($rest)*);
+    };
+    (@builder $Op:ident [$($field:ident: $Kind:ty,)*]) => {
+        impl super::$Op {
+            /// The required arguments of a call. The others, and the results, are set by methods of the value.
+            #[inline]
+            pub fn args<'a>($($field: impl Pass<'a, $Kind>),*) -> Args<'a> {
+                let mut args = Args::defaults();
+                $(args.0[Position::$field as usize] = $field.into_value();)*
+                args
+            }
+        }
+    };
+
+    (@setter $(#[$doc:meta])+ $field:ident Option $Kind:ident) => {
+        $crate::operator!(@setter $(#[$doc])+ $field $Kind);
+    };
+    (@setter $(#[$doc:meta])+ $field:ident $Kind:ident $($Inner:ident)?) => {
+        impl<'a> Args<'a> {
+            $(#[$doc])+
+            #[inline]
+            pub fn $field(mut self, $field: impl Pass<'a, $Kind $(<$Inner>)?>) -> Self {
+                self.0[Position::$field as usize] = $field.into_value();
+                self
+            }
+        }
+    };
+}

@@ -1,0 +1,78 @@
+//! One declaration for each operator, and what comes of it: typed arguments and a run-time schema.
+
+mod attribute;
+pub mod kinds;
+mod macros;
+mod schema;
+mod value;
+
+pub use attribute::{Attribute, Choice, Ints};
+use polyop_handle::{Result, Tensor};
+pub use schema::{Access, Parameter, Role, Schema, Type};
+pub use value::{Pass, Value};
+
+use crate::{Argument, Planner, plan::Frame};
+
+/// An operator. [`operator!`](crate::operator!) implements this; its meaning comes from [`Core`] or [`Front`].
+pub trait Op: Sized + 'static {
+    /// The name in Python, on the command line and in messages.
+    const NAME: &'static str;
+
+    /// What a caller passes: borrowed tensors, attributes and scalars.
+    type Args<'a>;
+
+    /// What Make sees: the same without addresses.
+    type Problem: Clone + Send + Sync;
+
+    /// What a kernel receives at each call.
+    type Operands<'a>;
+
+    /// What the returning form gives back.
+    type Outputs;
+
+    /// The names, types and defaults of the arguments, for use at run time.
+    fn schema() -> &'static Schema;
+
+    #[doc(hidden)]
+    fn values<'b, 'a>(args: &'b mut Self::Args<'a>) -> &'b mut [Value<'a>];
+
+    #[doc(hidden)]
+    fn typed(arguments: Vec<Argument>) -> Self::Problem;
+
+    #[doc(hidden)]
+    fn erased(problem: Self::Problem) -> Vec<Argument>;
+
+    /// # Safety
+    /// As for [`Kind::bound`](kinds::Kind::bound), for each argument.
+    #[doc(hidden)]
+    unsafe fn bound<'a>(arguments: &'a [Argument], frame: &'a Frame<'a>) -> Self::Operands<'a>;
+
+    #[doc(hidden)]
+    fn outputs(results: Vec<Vec<Tensor>>) -> Self::Outputs;
+}
+
+/// The meaning of an operator that back ends have kernels for.
+pub trait Core: Op {
+    /// Validates the arguments, and says what each result must be with [`Operand::expect`](crate::Operand::expect).
+    /// Implementations see only problems that pass.
+    fn check(problem: &mut Self::Problem) -> Result<()>;
+
+    /// The definition: plain code in f64, on CPU tensors of any layout.
+    fn reference(problem: &Self::Problem, operands: Self::Operands<'_>) -> Result<()>;
+
+    #[doc(hidden)]
+    const ROLE: Role = Role::core::<Self>();
+}
+
+/// The meaning of an operator that is made of others, and so costs a back end nothing.
+pub trait Front: Op {
+    /// The core whose implementation indices are this front's.
+    type Core: Core;
+
+    /// Validates the arguments and says what each result must be, as [`Core::check`] does. Then tells `planner`
+    /// which operators to call on them.
+    fn lower(problem: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()>;
+
+    #[doc(hidden)]
+    const ROLE: Role = Role::front::<Self>();
+}

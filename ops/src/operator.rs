@@ -1,0 +1,130 @@
+//! What an implementation owes, and how it is stored with its types erased.
+
+use std::marker::PhantomData;
+
+use polyop_handle::{Config, Result, Stream, ViewMut};
+
+use crate::{Argument, Core, plan::Frame};
+
+/// One implementation of the core `T`, made for one problem. It holds no scratch memory, so threads share it.
+pub trait Operator<T: Core>: Sized + Send + Sync + 'static {
+    /// Plans for `problem`, which is valid and writes at least one element, or declines it with an error of kind
+    /// `Unsupported` that says why.
+    ///
+    /// For a layout or dtype that the kernel does not take, call [`Operand::require`](crate::Operand::require).
+    /// Every operand is aligned, except in `copy`.
+    fn make(problem: &mut T::Problem, config: &Config) -> Result<Self>;
+
+    /// The scratch memory that each call needs.
+    fn workspace_size_in_bytes(&self) -> usize {
+        0
+    }
+
+    /// The memory that this value keeps on the heap, which the cache counts.
+    fn heap_size_in_bytes(&self) -> usize {
+        0
+    }
+
+    /// Runs on tensors that are as the problem described or required them.
+    fn call(&self, operands: T::Operands<'_>, context: Context<'_>) -> Result<()>;
+}
+
+/// Where one call of an [`Operator`] runs.
+#[non_exhaustive]
+pub struct Context<'a> {
+    /// The caller's stream, or `None` for the device's default.
+    pub stream: Option<&'a dyn Stream>,
+    /// Contiguous `u8` scratch memory of the size asked for, aligned to 256 bytes, with any contents.
+    pub workspace: ViewMut<'a>,
+}
+
+/// The index and name under which an [`Operator`] is registered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Implementation {
+    index: u32,
+    name: &'static str,
+    automatic: bool,
+}
+
+impl Implementation {
+    pub(crate) const REFERENCE: Self = Self::new(Config::REFERENCE, "reference").on_request_only();
+
+    /// Make tries the highest index first and takes the first that accepts. Index 0 must accept every valid problem.
+    pub const fn new(index: u32, name: &'static str) -> Self {
+        Self { index, name, automatic: true }
+    }
+
+    /// Chosen only when a [`Config`] names its index.
+    #[must_use]
+    pub const fn on_request_only(self) -> Self {
+        Self { automatic: false, ..self }
+    }
+
+    /// Its index, which is stable for its operator and device type.
+    pub const fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// A word for people.
+    pub const fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Whether Make may choose it unasked.
+    pub const fn is_automatic(&self) -> bool {
+        self.automatic
+    }
+}
+
+/// An [`Operator`] of any core.
+pub(crate) trait Kernel: Send + Sync {
+    fn workspace_size_in_bytes(&self) -> usize;
+
+    fn size_in_bytes(&self) -> usize;
+
+    /// # Safety
+    /// `arguments` must be those of this kernel's step in the plan that `frame` runs.
+    unsafe fn call(&self, arguments: &[Argument], frame: &Frame<'_>, context: Context<'_>) -> Result<()>;
+}
+
+/// [`Operator::make`] of any core. The arguments come back with the implementation's requirements on them.
+pub(crate) type Make = fn(Vec<Argument>, &Config) -> Result<(Box<dyn Kernel>, Vec<Argument>)>;
+
+pub(crate) fn make<T: Core, O: Operator<T>>(
+    arguments: Vec<Argument>,
+    config: &Config,
+) -> Result<(Box<dyn Kernel>, Vec<Argument>)> {
+    let mut problem = T::typed(arguments);
+    let operator = O::make(&mut problem, config)?;
+    Ok((Box::new(Typed(operator, PhantomData::<fn(T)>)), T::erased(problem)))
+}
+
+struct Typed<T, O>(O, PhantomData<fn(T)>);
+
+impl<T: Core, O: Operator<T>> Kernel for Typed<T, O> {
+    fn workspace_size_in_bytes(&self) -> usize {
+        self.0.workspace_size_in_bytes()
+    }
+
+    fn size_in_bytes(&self) -> usize {
+        size_of::<O>() + self.0.heap_size_in_bytes()
+    }
+
+    unsafe fn call(&self, arguments: &[Argument], frame: &Frame<'_>, context: Context<'_>) -> Result<()> {
+        // SAFETY: the step was planned for `T`'s schema, and its operands are bound here alone.
+        self.0.call(unsafe { T::bound(arguments, frame) }, context)
+    }
+}
+
+/// [`Core::reference`] as an implementation.
+pub(crate) struct Reference<T: Core>(T::Problem);
+
+impl<T: Core> Operator<T> for Reference<T> {
+    fn make(problem: &mut T::Problem, _: &Config) -> Result<Self> {
+        Ok(Self(problem.clone()))
+    }
+
+    fn call(&self, operands: T::Operands<'_>, _: Context<'_>) -> Result<()> {
+        T::reference(&self.0, operands)
+    }
+}

@@ -1,0 +1,156 @@
+//! A made problem: kernels in order, each with the places of its tensors. Running it plans and allocates nothing.
+
+mod planner;
+mod staging;
+
+pub use planner::Planner;
+use polyop_handle::{DType, Error, Handle, Layout, Memory, RawTensor, Result, TensorSpec, ViewMut, ensure};
+
+use crate::{
+    Argument, Context, Implementation, Operand, Problem, Registry, Scalar, Value,
+    operator::Kernel,
+    problem::{Place, heap_size},
+};
+
+/// The alignment of everything in the workspace: the strictest that a device asks of a bound buffer.
+const ALIGNMENT: usize = 256;
+
+/// One kernel, with operands that the planner has checked.
+struct Step {
+    kernel: Box<dyn Kernel>,
+    arguments: Vec<Argument>,
+    workspace: Operand,
+}
+
+/// An operator made for one problem, with its types erased.
+pub struct Plan {
+    problem: Problem,
+    implementation: Implementation,
+    steps: Vec<Step>,
+    /// Without the slack for alignment.
+    workspace_bytes: usize,
+}
+
+impl Plan {
+    /// What it was made for.
+    pub fn problem(&self) -> &Problem {
+        &self.problem
+    }
+
+    /// The implementation that serves it.
+    pub fn implementation(&self) -> Implementation {
+        self.implementation
+    }
+
+    /// The workspace that a call needs, at any alignment.
+    pub fn workspace_size_in_bytes(&self) -> usize {
+        if self.workspace_bytes == 0 { 0 } else { self.workspace_bytes + ALIGNMENT }
+    }
+
+    /// The memory that the plan itself takes.
+    pub(crate) fn size_in_bytes(&self) -> usize {
+        let step = |step: &Step| size_of::<Step>() + step.kernel.size_in_bytes() + heap_size(&step.arguments);
+        size_of::<Self>() + heap_size(self.problem.arguments()) + self.steps.iter().map(step).sum::<usize>()
+    }
+
+    /// Runs on `values`, which must pose the plan's problem.
+    #[inline]
+    pub(crate) fn call(&self, registry: &Registry, handle: &Handle, values: &mut [Value<'_>]) -> Result<()> {
+        match self.problem.first_misfit(values) {
+            // SAFETY: the values fit.
+            None => unsafe { self.run(registry, handle, values) },
+            Some(position) => Err(self.misfit(values, position)),
+        }
+    }
+
+    #[cold]
+    fn misfit(&self, values: &[Value<'_>], position: usize) -> Error {
+        let schema = self.problem.schema();
+        let parameter = &schema.parameters[position];
+        let describe = |problem: &Problem| match problem.arguments()[position].text(parameter) {
+            text if problem.device() == self.problem.device() && problem.device() == Default::default() => {
+                text
+            }
+            text => format!("{text} on {}", problem.device()),
+        };
+        Problem::of(schema, values).map_or_else(std::convert::identity, |posed| {
+            let complaint =
+                format!("is {}, but the instance was made for {}", describe(&posed), describe(&self.problem));
+            Error::invalid(parameter.name(), complaint).in_operator(schema.name)
+        })
+    }
+
+    /// # Safety
+    /// `values` must fit the plan's problem.
+    pub(crate) unsafe fn run(
+        &self,
+        registry: &Registry,
+        handle: &Handle,
+        values: &mut [Value<'_>],
+    ) -> Result<()> {
+        let (device, stream) = (self.problem.device(), handle.stream());
+        let run_steps = |workspace: Memory| {
+            if let Some(other) = stream.map(|stream| stream.device()) {
+                ensure!(other == device, "the handle", "is on {other}, but the tensors are on {device}");
+            }
+            let frame = Frame { values, workspace };
+            self.steps.iter().try_for_each(|step| {
+                // SAFETY: the frame has the tensors that the plan was made for, borrowed as its operands need, and
+                // all of the workspace. The planner gave the step's scratch memory to none of its operands.
+                unsafe {
+                    let workspace = ViewMut::from_raw(frame.locate(&step.workspace));
+                    step.kernel.call(&step.arguments, &frame, Context { stream, workspace })
+                }
+            })
+        };
+        let result = match self.workspace_size_in_bytes() {
+            0 => run_steps(Memory::at(std::ptr::null_mut())),
+            bytes => {
+                let allocate = || registry.allocate(&bytes_spec(bytes)?.with_device(device));
+                handle.lend_workspace(device, bytes, allocate, |workspace| {
+                    let start = workspace.as_raw().memory;
+                    run_steps(start.offset((start.address().addr().wrapping_neg() % ALIGNMENT) as isize))
+                })
+            }
+        };
+        result.map_err(|error| error.in_operator(self.problem.schema().name))
+    }
+}
+
+impl std::fmt::Debug for Plan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Plan({} by {})", self.problem, self.implementation.name())
+    }
+}
+
+fn bytes_spec(bytes: usize) -> Result<TensorSpec> {
+    Ok(TensorSpec::new(DType::U8, Layout::contiguous(&[bytes])?))
+}
+
+/// What a running plan's places stand for.
+#[doc(hidden)]
+pub struct Frame<'a> {
+    values: &'a [Value<'a>],
+    workspace: Memory,
+}
+
+impl Frame<'_> {
+    #[inline]
+    pub(crate) fn locate(&self, operand: &Operand) -> RawTensor {
+        let memory = match operand.place {
+            Place::Call { position, item } => {
+                self.values[position].tensor(item).expect("the values fit").memory
+            }
+            _ => self.workspace,
+        };
+        RawTensor { memory: memory.offset(operand.offset), spec: operand.spec }
+    }
+
+    #[inline]
+    pub(crate) fn scalar(&self, scalar: &Scalar) -> f64 {
+        match scalar.position.and_then(|position| self.values.get(position)) {
+            Some(&Value::Scalar(value)) => value,
+            _ => scalar.value,
+        }
+    }
+}

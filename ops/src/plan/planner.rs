@@ -1,0 +1,174 @@
+//! Make: lowers fronts to cores, chooses an implementation for each, and lays out the workspace.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use polyop_handle::{Config, DType, Device, Error, ErrorKind, Layout, Result, TensorSpec, ensure};
+
+use super::{ALIGNMENT, Plan, Step, bytes_spec};
+use crate::{
+    Access, Argument, Implementation, Op, Operand, Problem, Registry, Schema,
+    operator::{Kernel, Make},
+    problem::Place,
+};
+
+/// Collects the steps of a plan. A [`Front`](crate::Front) tells it what to call.
+pub struct Planner<'a> {
+    /// Marks this plan's operands, so that none from another is ever bound.
+    id: u64,
+    device: Device,
+    /// `None` while a problem is only validated.
+    registry: Option<&'a Registry>,
+    pub(super) config: Config,
+    implementation: Option<Implementation>,
+    steps: Vec<Step>,
+    /// The workspace is a stack: bytes in use now, and the most that ever were.
+    top: usize,
+    peak: usize,
+}
+
+impl<'a> Planner<'a> {
+    fn new(problem: &Problem, registry: Option<&'a Registry>, config: Config) -> Self {
+        static PLANS: AtomicU64 = AtomicU64::new(1);
+        let (id, device) = (PLANS.fetch_add(1, Ordering::Relaxed), problem.device());
+        Self { id, device, registry, config, implementation: None, steps: Vec::new(), top: 0, peak: 0 }
+    }
+
+    /// Checks a problem without making it, and gives its arguments with the results described.
+    pub(crate) fn validate(problem: &Problem) -> Result<Vec<Argument>> {
+        Planner::new(problem, None, Config::new()).root(problem)
+    }
+
+    pub(crate) fn plan(problem: Problem, registry: &Registry, config: Config) -> Result<Plan> {
+        let schema = problem.schema();
+        let mut planner = Planner::new(&problem, Some(registry), config);
+        let resolved = planner.root(&problem)?;
+        let problem = problem.noting_reads(&resolved);
+        // A problem with nothing to write has no steps.
+        let idle = || Ok(planner.candidates(schema.core())?[0].0);
+        let implementation = planner.implementation.map_or_else(idle, Ok);
+        let implementation = implementation.map_err(|error: Error| error.in_operator(schema.name))?;
+        Ok(Plan { problem, implementation, steps: planner.steps, workspace_bytes: planner.peak })
+    }
+
+    fn root(&mut self, problem: &Problem) -> Result<Vec<Argument>> {
+        let schema = problem.schema();
+        self.add(schema, problem.open_arguments(self.id)).map_err(|error| error.in_operator(schema.name))
+    }
+
+    /// Adds a call of another operator, core or front, on this plan's operands.
+    pub fn call<T: Op>(&mut self, problem: T::Problem) -> Result<()> {
+        self.add(T::schema(), T::erased(problem)).map(drop)
+    }
+
+    /// A tensor in the workspace, for a front to pass between the operators that it calls.
+    pub fn temporary(&mut self, name: &'static str, dtype: DType, layout: Layout) -> Result<Operand> {
+        ensure!(layout.is_dense(), name, "must be dense in the workspace, not {layout:?}");
+        let spec = TensorSpec::new(dtype, layout).with_device(self.device);
+        let offset = self.top as isize;
+        self.top += spec.size_in_bytes().next_multiple_of(ALIGNMENT);
+        self.peak = self.peak.max(self.top);
+        bytes_spec(self.peak + ALIGNMENT).map_err(|_| {
+            Error::new(ErrorKind::OutOfMemory, name, "needs more workspace than any machine has")
+        })?;
+        Ok(Operand { offset, plan: self.id, ..Operand::new(name, spec, Place::Workspace, true) })
+    }
+
+    pub(super) fn add(&mut self, schema: &'static Schema, arguments: Vec<Argument>) -> Result<Vec<Argument>> {
+        let top = self.top;
+        let arguments = (schema.role.resolve)(arguments, self)?;
+        if self.registry.is_some() && schema.core() == schema {
+            self.add_core(schema, arguments.clone())?;
+        }
+        self.top = top;
+        Ok(arguments)
+    }
+
+    fn add_core(&mut self, schema: &'static Schema, arguments: Vec<Argument>) -> Result<()> {
+        let mut writes = false;
+        for (parameter, argument) in schema.parameters.iter().zip(&arguments) {
+            for operand in argument.operands() {
+                let excused = parameter.access() == Some(Access::Auxiliary);
+                ensure!(
+                    operand.is_present() || excused,
+                    operand.name,
+                    "is missing: pass it, or use the returning form"
+                );
+                writes |= parameter.writes(operand) && operand.is_present() && !operand.is_empty();
+            }
+        }
+        if writes { self.add_staged(schema, arguments) } else { Ok(()) }
+    }
+
+    /// The implementations that the config allows, best first. There is at least one.
+    fn candidates(&self, schema: &'static Schema) -> Result<Vec<(Implementation, Make)>> {
+        let device = self.device.device_type();
+        let all = self.registry.map(|registry| registry.makers(schema, device)).unwrap_or_default();
+        let wanted = self.config.implementation();
+        let allowed = |it: &Implementation| wanted.map_or(it.is_automatic(), |index| it.index() == index);
+        let candidates: Vec<_> = all.iter().rev().filter(|(it, _)| allowed(it)).copied().collect();
+        if candidates.is_empty() {
+            let indices: Vec<_> = all.iter().map(|(it, _)| it.index()).collect();
+            let which = wanted.map_or("for automatic choice".into(), |index| index.to_string());
+            let complaint = format_args!("{which} does not exist on {device}, which has {indices:?}");
+            return Err(Error::unsupported("implementation", complaint));
+        }
+        Ok(candidates)
+    }
+
+    /// The first implementation that accepts, and the arguments with its requirements on them.
+    pub(super) fn choose(&mut self, schema: &'static Schema, arguments: &[Argument]) -> Result<Made> {
+        let mut declined = None;
+        for (implementation, make) in self.candidates(schema)? {
+            match make(arguments.to_vec(), &self.config) {
+                Ok(made) => {
+                    self.implementation.get_or_insert(implementation);
+                    return Ok(made);
+                }
+                Err(error) if error.kind() == ErrorKind::Unsupported => declined = Some(error),
+                Err(error) => return Err(error),
+            }
+        }
+        Err(declined.expect("there is at least one candidate"))
+    }
+
+    /// Adds a step, once it is proved that binding its operands breaks none of Rust's rules.
+    pub(super) fn push(
+        &mut self,
+        schema: &Schema,
+        kernel: Box<dyn Kernel>,
+        mut arguments: Vec<Argument>,
+    ) -> Result<()> {
+        let top = self.top;
+        let workspace =
+            self.temporary("workspace", DType::U8, *bytes_spec(kernel.workspace_size_in_bytes())?)?;
+        self.top = top;
+        for (position, parameter) in schema.parameters.iter().enumerate() {
+            let result =
+                parameter.overwritten_by().and_then(|result| arguments[result].operands().first().copied());
+            for input in arguments[position].operands_mut() {
+                input.overwritten = result.is_some_and(|result| result.coincides_with(input));
+            }
+        }
+        let operands = schema.parameters.iter().zip(&arguments);
+        let operands = operands
+            .flat_map(|(parameter, argument)| argument.operands().iter().map(move |it| (parameter, it)));
+        let operands: Vec<_> = operands.filter(|(_, it)| it.is_present() && !it.overwritten).collect();
+        for (index, &(parameter, operand)) in operands.iter().enumerate() {
+            ensure!(
+                operand.plan == self.id && !operand.may_overlap(&workspace),
+                operand.name,
+                "has outlived its plan"
+            );
+            if parameter.writes(operand) {
+                ensure!(operand.writable && !operand.may_overlap_itself(), operand.name, "can't be written");
+                for (_, other) in operands[..index].iter().chain(&operands[index + 1..]) {
+                    ensure!(!operand.may_overlap(other), operand.name, "overlaps {}", other.name);
+                }
+            }
+        }
+        self.steps.push(Step { kernel, arguments, workspace });
+        Ok(())
+    }
+}
+
+type Made = (Box<dyn Kernel>, Vec<Argument>);

@@ -1,0 +1,64 @@
+//! The one adaptor between the layouts that callers have and those that kernels take.
+
+use polyop_handle::{Config, Result, ensure};
+
+use super::Planner;
+use crate::{
+    Argument, Op, Operand, Schema,
+    ops::{Copy, copy},
+};
+
+impl Planner<'_> {
+    /// Adds a core's kernel, with a `copy` before or after it for each operand that it can't take as it is.
+    pub(super) fn add_staged(&mut self, schema: &'static Schema, mut arguments: Vec<Argument>) -> Result<()> {
+        // `copy` is what aligns the others. They are shown a dense, aligned stand-in.
+        let mut shown = arguments.clone();
+        for operand in shown.iter_mut().flat_map(Argument::operands_mut) {
+            operand.required = None;
+            if !operand.is_aligned() && schema != Copy::schema() {
+                operand.spec = operand.with_aligned(true).with_layout(operand.to_dense());
+                // Its place is not that of these elements, so it must never be bound.
+                operand.plan = 0;
+            }
+        }
+        let (kernel, answered) = self.choose(schema, &shown)?;
+
+        let mut afterwards = Vec::new();
+        for (position, parameter) in schema.parameters.iter().enumerate() {
+            let wishes = shown[position].operands().iter().zip(answered[position].operands());
+            for (operand, (shown, answered)) in arguments[position].operands_mut().iter_mut().zip(wishes) {
+                let wanted = answered
+                    .required
+                    .map_or(shown.spec, |(dtype, layout)| shown.with_dtype(dtype).with_layout(layout));
+                if wanted == operand.spec || !operand.is_present() {
+                    continue;
+                }
+                ensure!(wanted.shape() == operand.shape(), operand.name, "can't be staged as {wanted}");
+                ensure!(
+                    schema != Copy::schema(),
+                    operand.name,
+                    "can't be staged for the operator that stages"
+                );
+                let staged = self.temporary(operand.name, wanted.dtype(), *wanted.layout())?;
+                if !parameter.is_result() {
+                    self.copy(*operand, staged)?;
+                }
+                if parameter.writes(operand) {
+                    afterwards.push((staged, *operand));
+                }
+                *operand = Operand { only_read: operand.only_read, ..staged };
+            }
+        }
+        self.push(schema, kernel, arguments)?;
+        afterwards.into_iter().try_for_each(|(staged, operand)| self.copy(staged, operand))
+    }
+
+    /// The back end's own `copy`, whichever index the caller chose for the operator.
+    fn copy(&mut self, from: Operand, to: Operand) -> Result<()> {
+        let own: Config = self.config.with_implementation(0);
+        let callers = std::mem::replace(&mut self.config, own);
+        let result = self.call::<Copy>(copy::Problem::new(from, Some(to.dtype()), to));
+        self.config = callers;
+        result
+    }
+}

@@ -1,0 +1,128 @@
+//! PyTorch's `adaptive_*_pool*`, forward and backward.
+
+use polyop_handle::{DType, Result, ensure};
+
+use super::{
+    Batch, Geometry, PoolingAlgorithm,
+    cores::{AdaptivePooling, AdaptivePoolingBackward, adaptive_pooling, adaptive_pooling_backward},
+    geometry::PerAxis,
+};
+use crate::{Front, Ints, Operand, Planner, operator};
+
+/// A front with indices takes maxima, and one without takes averages.
+fn algorithm(batch: &Batch, has_indices: bool) -> Result<PoolingAlgorithm> {
+    if has_indices && batch.given {
+        batch.check_channels()?;
+    }
+    Ok(if has_indices { PoolingAlgorithm::Max } else { PoolingAlgorithm::AvgExcludePadding })
+}
+
+fn lower_forward(
+    planner: &mut Planner<'_>,
+    batch: &Batch,
+    output_size: Ints,
+    out: &mut Operand,
+    indices: Option<&mut Operand>,
+) -> Result<()> {
+    let (input, algorithm) = (batch.input, algorithm(batch, indices.is_some())?);
+    let shape = Geometry::adaptive(&input, algorithm, PerAxis("output_size", output_size))?.output_shape();
+    let out = batch.result(out, input.dtype(), &shape)?;
+    let indices = indices.map(|indices| batch.result(indices, DType::I64, &shape)).transpose()?;
+    planner.call::<AdaptivePooling>(adaptive_pooling::Problem { input, algorithm, output_size, out, indices })
+}
+
+fn lower_backward(
+    planner: &mut Planner<'_>,
+    batch: &Batch,
+    grad_output: Operand,
+    indices: Option<Operand>,
+    grad_input: &mut Operand,
+) -> Result<()> {
+    let (input, algorithm) = (batch.input, algorithm(batch, indices.is_some())?);
+    let batched = if batch.given { grad_output } else { grad_output.unsqueeze(0)? };
+    let shape = Geometry::adaptive_backward(&input, algorithm, &batched)?.output_shape();
+    ensure!(!shape[2..].contains(&0), grad_output.name(), "has an empty spatial dimension");
+    planner.call::<AdaptivePoolingBackward>(adaptive_pooling_backward::Problem {
+        grad_output: batch.argument(grad_output, &shape)?,
+        input,
+        algorithm,
+        indices: indices.map(|indices| batch.argument(indices, &shape)).transpose()?,
+        grad_input: batch.gradient(grad_input)?,
+    })
+}
+
+macro_rules! forward {
+    ($($Op:ident in $module:ident, $dims:literal $(, $indices:ident)?;)*) => {$(
+        operator! {
+            #[doc = concat!("PyTorch's `", stringify!($module), "`: pooling to a given size.")]
+            pub struct $Op: Front in $module {
+                /// C × spatial, with or without a batch dimension before.
+                input as "self": Input,
+                /// One size for each spatial dimension, or one for all.
+                output_size: Ints,
+            } -> {
+                /// The input's dtype.
+                out: Output,
+                $(
+                    /// i64 offsets into one channel's flattened spatial extent.
+                    $indices: Output,
+                )?
+            }
+        }
+
+        impl Front for $Op {
+            type Core = AdaptivePooling;
+
+            fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+                let indices = None $(.or(Some(&mut it.$indices)))?;
+                lower_forward(planner, &Batch::of(it.input, $dims)?, it.output_size, &mut it.out, indices)
+            }
+        }
+    )*};
+}
+
+forward! {
+    AdaptiveAvgPool1d in adaptive_avg_pool1d, 1;
+    AdaptiveAvgPool2d in adaptive_avg_pool2d, 2;
+    AdaptiveAvgPool3d in adaptive_avg_pool3d, 3;
+    AdaptiveMaxPool1d in adaptive_max_pool1d, 1, indices;
+    AdaptiveMaxPool2d in adaptive_max_pool2d, 2, indices;
+    AdaptiveMaxPool3d in adaptive_max_pool3d, 3, indices;
+}
+
+macro_rules! backward {
+    ($($Op:ident in $module:ident, $dims:literal $(, $indices:ident)?;)*) => {$(
+        operator! {
+            #[doc = concat!("PyTorch's `", stringify!($module), "`: the gradient of pooling to a given size.")]
+            pub struct $Op: Front in $module {
+                /// The gradient of `out`.
+                grad_output: Input,
+                /// The input of the forward call. Its values are not read.
+                input as "self": Input,
+                $(
+                    /// Where the maxima were.
+                    $indices: Input,
+                )?
+            } -> {
+                /// The input's shape and dtype.
+                grad_input: Output,
+            }
+        }
+
+        impl Front for $Op {
+            type Core = AdaptivePoolingBackward;
+
+            fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+                let indices = None $(.or(Some(it.$indices)))?;
+                lower_backward(planner, &Batch::of(it.input, $dims)?, it.grad_output, indices, &mut it.grad_input)
+            }
+        }
+    )*};
+}
+
+backward! {
+    AdaptiveAvgPool2dBackward in _adaptive_avg_pool2d_backward, 2;
+    AdaptiveAvgPool3dBackward in _adaptive_avg_pool3d_backward, 3;
+    AdaptiveMaxPool2dBackward in adaptive_max_pool2d_backward, 2, indices;
+    AdaptiveMaxPool3dBackward in adaptive_max_pool3d_backward, 3, indices;
+}

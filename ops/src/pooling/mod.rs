@@ -1,0 +1,118 @@
+//! Pooling: five cores that share one [`Geometry`], and PyTorch's fronts over them.
+
+mod adaptive_fronts;
+mod cores;
+mod geometry;
+mod reference;
+mod sliding_fronts;
+
+pub use geometry::{Axis, Geometry, Window};
+use polyop_handle::{DType, Result, ensure};
+
+use self::declared::*;
+use crate::{Choice, Op, Operand, Schema};
+
+pub(crate) mod declared {
+    pub use super::{adaptive_fronts::*, cores::*, sliding_fronts::*};
+}
+
+pub(crate) const SCHEMAS: &[fn() -> &'static Schema] = &[
+    Pooling::schema,
+    PoolingWithIndices::schema,
+    PoolingBackward::schema,
+    AdaptivePooling::schema,
+    AdaptivePoolingBackward::schema,
+    MaxPool1d::schema,
+    MaxPool2d::schema,
+    MaxPool3d::schema,
+    MaxPool2dWithIndices::schema,
+    MaxPool3dWithIndices::schema,
+    MaxPool2dWithIndicesBackward::schema,
+    MaxPool3dWithIndicesBackward::schema,
+    AvgPool1d::schema,
+    AvgPool2d::schema,
+    AvgPool3d::schema,
+    AvgPool2dBackward::schema,
+    AvgPool3dBackward::schema,
+    AdaptiveAvgPool1d::schema,
+    AdaptiveAvgPool2d::schema,
+    AdaptiveAvgPool3d::schema,
+    AdaptiveAvgPool2dBackward::schema,
+    AdaptiveAvgPool3dBackward::schema,
+    AdaptiveMaxPool1d::schema,
+    AdaptiveMaxPool2d::schema,
+    AdaptiveMaxPool3d::schema,
+    AdaptiveMaxPool2dBackward::schema,
+    AdaptiveMaxPool3dBackward::schema,
+];
+
+/// What pooling makes of a window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PoolingAlgorithm {
+    /// The largest value. Padding never wins, and NaN always does.
+    Max,
+    /// The mean, with padding counted as zeros.
+    AvgIncludePadding,
+    /// The mean of the values inside the input.
+    AvgExcludePadding,
+}
+
+impl Choice for PoolingAlgorithm {
+    const ALL: &'static [Self] = &[Self::Max, Self::AvgIncludePadding, Self::AvgExcludePadding];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Max => "max",
+            Self::AvgIncludePadding => "avg_include_padding",
+            Self::AvgExcludePadding => "avg_exclude_padding",
+        }
+    }
+}
+
+/// The input of a front, which may lack the batch dimension that cores need.
+struct Batch {
+    input: Operand,
+    /// Whether the caller's tensors have it.
+    given: bool,
+}
+
+impl Batch {
+    fn of(input: Operand, dims: usize) -> Result<Self> {
+        let (rank, shape) = (input.rank(), input.shape());
+        let fits = rank == dims + 1 || rank == dims + 2;
+        ensure!(
+            fits,
+            input.name(),
+            "has shape {shape:?}, but must have {} or {} dimensions",
+            dims + 1,
+            dims + 2
+        );
+        let given = rank == dims + 2;
+        Ok(Self { input: if given { input } else { input.unsqueeze(0)? }, given })
+    }
+
+    /// PyTorch refuses most poolings of no channels.
+    fn check_channels(&self) -> Result<()> {
+        ensure!(self.input.shape()[1] > 0, self.input.name(), "has no channels");
+        Ok(())
+    }
+
+    /// `operand` as the core takes it, where that has `shape`.
+    fn argument(&self, operand: Operand, shape: &[usize]) -> Result<Operand> {
+        operand.check_shape(&shape[usize::from(!self.given)..])?;
+        if self.given { Ok(operand) } else { operand.unsqueeze(0) }
+    }
+
+    /// Says that `result` is the core's result of `shape`, and gives it as the core takes it.
+    fn result(&self, result: &mut Operand, dtype: DType, shape: &[usize]) -> Result<Operand> {
+        let layout = Geometry::layout_like(&self.input, shape)?;
+        result.expect(dtype, if self.given { layout } else { layout.selected(0, 0)?.0 })?;
+        self.argument(*result, shape)
+    }
+
+    /// `grad_input` as the core takes it.
+    fn gradient(&self, grad_input: &mut Operand) -> Result<Operand> {
+        self.result(grad_input, self.input.dtype(), self.input.shape())
+    }
+}

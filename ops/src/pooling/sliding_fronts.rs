@@ -1,0 +1,308 @@
+//! PyTorch's `max_pool*` and `avg_pool*`, forward and backward.
+
+use polyop_handle::{DType, Result, ensure};
+
+use super::{
+    Batch, Geometry, PoolingAlgorithm,
+    cores::{Pooling, PoolingBackward, PoolingWithIndices, pooling, pooling_backward, pooling_with_indices},
+    geometry::{PerAxis, Sliding},
+};
+use crate::{Front, Ints, Operand, Planner, operator};
+
+/// A front's windows, checked by PyTorch's rules and then by the core's, under the front's names.
+struct Lowering {
+    batch: Batch,
+    algorithm: PoolingAlgorithm,
+    sliding: Sliding,
+    output_shape: Vec<usize>,
+}
+
+/// `kernel_size`, `stride` and `padding`, and then `ceil_mode`.
+type Placement = ([Ints; 3], bool);
+
+impl Lowering {
+    fn max(input: Operand, dims: usize, placement: Placement, dilation: Ints) -> Result<Self> {
+        Self::new(input, dims, PoolingAlgorithm::Max, placement, dilation, None)
+    }
+
+    fn average(
+        input: Operand,
+        dims: usize,
+        placement: Placement,
+        count_padding: bool,
+        divisor: Option<i64>,
+    ) -> Result<Self> {
+        let algorithm = if count_padding {
+            PoolingAlgorithm::AvgIncludePadding
+        } else {
+            PoolingAlgorithm::AvgExcludePadding
+        };
+        let lowering = Self::new(input, dims, algorithm, placement, [1].into_iter().collect(), divisor)?;
+        let (kernel, sizes) = (lowering.sliding.kernel, &lowering.batch.input.shape()[2..]);
+        // PyTorch asks this in three dimensions alone.
+        let fits = dims < 3 || kernel.expand(dims, 1)?.zip(sizes).all(|(kernel, &size)| kernel <= size);
+        ensure!(fits, kernel.0, "is {:?}, but the input has only {sizes:?}", kernel.1);
+        Ok(lowering)
+    }
+
+    fn new(
+        input: Operand,
+        dims: usize,
+        algorithm: PoolingAlgorithm,
+        ([kernel, stride, padding], ceil_mode): Placement,
+        dilation: Ints,
+        divisor: Option<i64>,
+    ) -> Result<Self> {
+        let batch = Batch::of(input, dims)?;
+        batch.check_channels()?;
+        let strides = PerAxis("stride", if stride.is_empty() { kernel } else { stride });
+        let (kernel, padding) = (PerAxis("kernel_size", kernel), PerAxis("padding", padding));
+        let modest = kernel
+            .expand(dims, 1)?
+            .zip(padding.expand(dims, 0)?)
+            .all(|(kernel, padding)| padding <= kernel / 2);
+        ensure!(
+            modest,
+            padding.0,
+            "is {:?}, but must be at most half of kernel_size {:?}",
+            padding.1,
+            kernel.1
+        );
+
+        let (dilation, divisor) = (PerAxis("dilation", dilation), ("divisor_override", divisor));
+        let sliding = Sliding { kernel, strides, begin: padding, end: padding, dilation, ceil_mode, divisor };
+        let output_shape = Geometry::sliding(&batch.input, algorithm, &sliding)?.output_shape();
+        Ok(Self { batch, algorithm, sliding, output_shape })
+    }
+
+    fn forward(
+        &self,
+        planner: &mut Planner<'_>,
+        out: &mut Operand,
+        indices: Option<&mut Operand>,
+    ) -> Result<()> {
+        let Sliding { kernel, strides, begin, end, dilation, ceil_mode, divisor: (_, divisor) } =
+            self.sliding;
+        let [kernel, strides, padding_begin, padding_end, dilation] =
+            [kernel, strides, begin, end, dilation].map(|it| it.1);
+        let (input, algorithm) = (self.batch.input, self.algorithm);
+        let out = self.batch.result(out, input.dtype(), &self.output_shape)?;
+        match indices.map(|indices| self.batch.result(indices, DType::I64, &self.output_shape)).transpose()? {
+            None => planner.call::<Pooling>(pooling::Problem::new(
+                input,
+                algorithm,
+                kernel,
+                strides,
+                padding_begin,
+                padding_end,
+                dilation,
+                ceil_mode,
+                divisor,
+                out,
+            )),
+            Some(indices) => planner.call::<PoolingWithIndices>(pooling_with_indices::Problem::new(
+                input,
+                algorithm,
+                kernel,
+                strides,
+                padding_begin,
+                padding_end,
+                dilation,
+                ceil_mode,
+                divisor,
+                out,
+                indices,
+            )),
+        }
+    }
+
+    fn backward(
+        &self,
+        planner: &mut Planner<'_>,
+        grad_output: Operand,
+        indices: Option<Operand>,
+        grad_input: &mut Operand,
+    ) -> Result<()> {
+        let Self { batch, algorithm, sliding, output_shape } = self;
+        planner.call::<PoolingBackward>(pooling_backward::Problem {
+            grad_output: batch.argument(grad_output, output_shape)?,
+            input: batch.input,
+            algorithm: *algorithm,
+            kernel: sliding.kernel.1,
+            strides: sliding.strides.1,
+            padding_begin: sliding.begin.1,
+            padding_end: sliding.end.1,
+            dilation: sliding.dilation.1,
+            indices: indices.map(|indices| batch.argument(indices, output_shape)).transpose()?,
+            ceil_mode: sliding.ceil_mode,
+            divisor: sliding.divisor.1,
+            grad_input: batch.gradient(grad_input)?,
+        })
+    }
+}
+
+macro_rules! placement {
+    ($problem:ident) => {
+        ([$problem.kernel_size, $problem.stride, $problem.padding], $problem.ceil_mode)
+    };
+}
+
+/// Declares a forward front: the arguments that all of them start with, and then its own.
+macro_rules! forward {
+    ($Op:ident in $module:ident, $summary:literal { $($arguments:tt)* } -> { $($results:tt)* }) => {
+        operator! {
+            #[doc = concat!("PyTorch's `", stringify!($module), "`: ", $summary)]
+            pub struct $Op: Front in $module {
+                /// C × spatial, with or without a batch dimension before.
+                input as "self": Input,
+                /// The taps of a window. Here and below, one number for each spatial dimension, or one for all.
+                kernel_size: Ints,
+                /// The distance between windows; `kernel_size` if empty.
+                stride: Ints = Ints::EMPTY,
+                /// The padding on each side, at most half of `kernel_size`.
+                padding: Ints = 0,
+                $($arguments)*
+            } -> {
+                /// The input's dtype.
+                out: Output,
+                $($results)*
+            }
+        }
+    };
+}
+
+macro_rules! max_pool {
+    ($($Op:ident in $module:ident, $dims:literal, $Core:ident $(, $indices:ident)?;)*) => {$(
+        forward! {
+            $Op in $module, "the maximum of each window." {
+                /// The distance between taps.
+                dilation: Ints = 1,
+                /// Rounds the output size up.
+                ceil_mode: bool = false,
+            } -> {$(
+                /// i64 offsets into one channel's flattened spatial extent.
+                $indices: Output,
+            )?}
+        }
+
+        impl Front for $Op {
+            type Core = $Core;
+
+            fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+                let lowering = Lowering::max(it.input, $dims, placement!(it), it.dilation)?;
+                lowering.forward(planner, &mut it.out, None $(.or(Some(&mut it.$indices)))?)
+            }
+        }
+    )*};
+}
+
+max_pool! {
+    MaxPool1d in max_pool1d, 1, Pooling;
+    MaxPool2d in max_pool2d, 2, Pooling;
+    MaxPool3d in max_pool3d, 3, Pooling;
+    MaxPool2dWithIndices in max_pool2d_with_indices, 2, PoolingWithIndices, indices;
+    MaxPool3dWithIndices in max_pool3d_with_indices, 3, PoolingWithIndices, indices;
+}
+
+macro_rules! avg_pool {
+    ($($Op:ident in $module:ident, $dims:literal $(, $divisor:ident)?;)*) => {$(
+        forward! {
+            $Op in $module, "the average of each window." {
+                /// Rounds the output size up.
+                ceil_mode: bool = false,
+                /// Whether padding counts as zeros.
+                count_include_pad: bool = true,
+                $(
+                    /// What every sum is divided by, in place of a count of taps.
+                    $divisor: Option<i64>,
+                )?
+            } -> {}
+        }
+
+        impl Front for $Op {
+            type Core = Pooling;
+
+            fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+                let divisor = None $(.or(it.$divisor))?;
+                let lowering = Lowering::average(it.input, $dims, placement!(it), it.count_include_pad, divisor)?;
+                lowering.forward(planner, &mut it.out, None)
+            }
+        }
+    )*};
+}
+
+avg_pool! {
+    AvgPool1d in avg_pool1d, 1;
+    AvgPool2d in avg_pool2d, 2, divisor_override;
+    AvgPool3d in avg_pool3d, 3, divisor_override;
+}
+
+/// Declares a backward front: the arguments that all of them start with, and then its own.
+macro_rules! backward {
+    ($Op:ident in $module:ident { $($arguments:tt)* }) => {
+        operator! {
+            #[doc = concat!("PyTorch's `", stringify!($module), "`. The arguments are those of the forward call.")]
+            pub struct $Op: Front in $module {
+                /// The gradient of `out`.
+                grad_output: Input,
+                /// The input. Its values are not read.
+                input as "self": Input,
+                /// The taps of a window.
+                kernel_size: Ints,
+                /// The distance between windows; `kernel_size` if empty.
+                stride: Ints,
+                /// The padding on each side.
+                padding: Ints,
+                $($arguments)*
+            } -> {
+                /// The input's shape and dtype.
+                grad_input: Output,
+            }
+        }
+    };
+}
+
+macro_rules! gradients {
+    ($($dims:literal: $Max:ident in $max:ident, $Avg:ident in $avg:ident;)*) => {$(
+        backward!($Max in $max {
+            /// The distance between taps.
+            dilation: Ints,
+            /// Whether the output size was rounded up.
+            ceil_mode: bool,
+            /// Where the maxima were.
+            indices: Input,
+        });
+
+        impl Front for $Max {
+            type Core = PoolingBackward;
+
+            fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+                let lowering = Lowering::max(it.input, $dims, placement!(it), it.dilation)?;
+                lowering.backward(planner, it.grad_output, Some(it.indices), &mut it.grad_input)
+            }
+        }
+
+        backward!($Avg in $avg {
+            /// Whether the output size was rounded up.
+            ceil_mode: bool,
+            /// Whether padding counted as zeros.
+            count_include_pad: bool,
+            /// What every sum was divided by, in place of a count of taps.
+            divisor_override: Option<i64>,
+        });
+
+        impl Front for $Avg {
+            type Core = PoolingBackward;
+
+            fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+                let lowering = Lowering::average(it.input, $dims, placement!(it), it.count_include_pad, it.divisor_override)?;
+                lowering.backward(planner, it.grad_output, None, &mut it.grad_input)
+            }
+        }
+    )*};
+}
+
+gradients! {
+    2: MaxPool2dWithIndicesBackward in max_pool2d_with_indices_backward, AvgPool2dBackward in avg_pool2d_backward;
+    3: MaxPool3dWithIndicesBackward in max_pool3d_with_indices_backward, AvgPool3dBackward in avg_pool3d_backward;
+}

@@ -1,0 +1,233 @@
+//! Tensors and scalars as Make sees them: described and placed, but with no address or value yet.
+
+use std::ops::{Deref, Range};
+
+use polyop_handle::{DType, Error, Layout, Result, TensorSpec, ensure};
+
+/// Where an operand will be found at each call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// A result that the caller did not pass, and that the operator has yet to describe.
+    Undescribed,
+    /// A result that the caller did not pass.
+    Missing,
+    /// In a tensor of the call.
+    Call { position: usize, item: usize },
+    /// In the workspace.
+    Workspace,
+}
+
+/// A tensor in a problem. It dereferences to its [`TensorSpec`], and its errors carry its name.
+#[derive(Clone, Copy, Debug)]
+pub struct Operand {
+    pub(crate) name: &'static str,
+    pub(crate) spec: TensorSpec,
+    /// What an implementation wants in place of `spec`.
+    pub(crate) required: Option<(DType, Layout)>,
+    pub(crate) place: Place,
+    /// Bytes from the place to the first element.
+    pub(crate) offset: isize,
+    /// The plan in which `place` means something.
+    pub(crate) plan: u64,
+    pub(crate) writable: bool,
+    /// Whether its step leaves it unchanged, though its parameter is one to update.
+    pub(crate) only_read: bool,
+    /// Whether its step writes a result over it.
+    pub(crate) overwritten: bool,
+}
+
+impl Operand {
+    pub(crate) fn new(name: &'static str, spec: TensorSpec, place: Place, writable: bool) -> Self {
+        Self {
+            name,
+            spec,
+            required: None,
+            place,
+            offset: 0,
+            plan: 0,
+            writable,
+            only_read: false,
+            overwritten: false,
+        }
+    }
+
+    pub(crate) fn undescribed(name: &'static str) -> Self {
+        let scalar = Layout::contiguous(&[]).expect("rank 0 is valid");
+        Self::new(name, TensorSpec::new(DType::F32, scalar), Place::Undescribed, true)
+    }
+
+    /// The name of the argument that the caller knows it by.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// The dtype, layout and device.
+    pub fn spec(&self) -> &TensorSpec {
+        &self.spec
+    }
+
+    /// False for a result that the caller did not pass.
+    #[inline]
+    pub fn is_present(&self) -> bool {
+        !matches!(self.place, Place::Undescribed | Place::Missing)
+    }
+
+    /// Whether the call may write it. For an input, that means it was passed in place.
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    /// Whether the two are the very same elements.
+    pub(crate) fn coincides_with(&self, other: &Self) -> bool {
+        (self.place, self.offset, self.spec) == (other.place, other.offset, other.spec)
+    }
+
+    /// Whether the two may share an element. Tensors of the call are apart from each other when one is written.
+    pub(crate) fn may_overlap(&self, other: &Self) -> bool {
+        let (a, b) = (self.extent_in_bytes(), other.extent_in_bytes());
+        let both_exist = self.is_present() && !self.is_empty() && !other.is_empty();
+        both_exist
+            && self.place == other.place
+            && self.offset + a.start < other.offset + b.end
+            && other.offset + b.start < self.offset + a.end
+    }
+}
+
+/// For validation.
+impl Operand {
+    /// Refuses a dtype that is not among `dtypes`.
+    pub fn check_dtype(&self, dtypes: &[DType]) -> Result<()> {
+        ensure!(dtypes.contains(&self.dtype()), self.name, "is {}, but must be {}", self.dtype(), {
+            let distinct = DType::ALL.iter().filter(|dtype| dtypes.contains(dtype));
+            distinct.map(|dtype| dtype.name()).collect::<Vec<_>>().join(" or ")
+        });
+        Ok(())
+    }
+
+    /// Refuses any other shape.
+    pub fn check_shape(&self, shape: &[usize]) -> Result<()> {
+        ensure!(self.shape() == shape, self.name, "has shape {:?}, but must have {shape:?}", self.shape());
+        Ok(())
+    }
+
+    /// Says that this problem does not change an [`InOut`](crate::kinds::InOut) tensor.
+    pub fn only_read(&mut self) {
+        self.only_read = true;
+    }
+
+    /// Says what this result is. The caller's tensor must have that dtype and shape, in any layout; one that
+    /// polyop allocates gets the layout too.
+    pub fn expect(&mut self, dtype: DType, layout: Layout) -> Result<()> {
+        self.expect_any(&[dtype], layout)
+    }
+
+    /// As [`Self::expect`], with a choice of dtypes. polyop allocates the first.
+    pub fn expect_any(&mut self, dtypes: &[DType], layout: Layout) -> Result<()> {
+        if let (Place::Undescribed, Some(&dtype)) = (self.place, dtypes.first()) {
+            (self.spec, self.place) = (self.spec.with_dtype(dtype).with_layout(layout), Place::Missing);
+        }
+        self.check_dtype(dtypes)?;
+        self.check_shape(layout.shape())
+    }
+
+    /// Says that an optional result is not computed, unless `computed`. Passing it then is an error that ends in `why`.
+    pub fn keep_if<'a>(
+        result: &'a mut Option<Self>,
+        computed: bool,
+        why: &str,
+    ) -> Result<Option<&'a mut Self>> {
+        match result.take_if(|_| !computed) {
+            Some(given) if given.is_present() => {
+                Err(Error::invalid(given.name, format_args!("is given, but {why}")))
+            }
+            _ => Ok(result.as_mut()),
+        }
+    }
+
+    /// As [`Self::expect`], for a list of results called `name`.
+    pub fn expect_list(results: &mut Vec<Self>, name: &'static str, specs: &[TensorSpec]) -> Result<()> {
+        if results.is_empty() {
+            results.extend(
+                specs.iter().map(|&spec| Self::new(name, spec.with_aligned(true), Place::Missing, true)),
+            );
+        }
+        ensure!(
+            results.len() == specs.len(),
+            name,
+            "has {} tensors, but must have {}",
+            results.len(),
+            specs.len()
+        );
+        results
+            .iter_mut()
+            .zip(specs)
+            .try_for_each(|(result, spec)| result.expect(spec.dtype(), *spec.layout()))
+    }
+}
+
+/// For [`Operator::make`](crate::Operator::make): what the kernel needs. An operand that differs is staged through
+/// the workspace by the back end's `copy`, before the kernel if it is read and after it if it is written.
+impl Operand {
+    /// Asks for a dense layout of the same shape, and a dtype to which the elements are converted.
+    pub fn require(&mut self, dtype: DType, layout: Layout) {
+        self.required = Some((dtype, layout));
+    }
+
+    /// Asks for a dense layout of the same shape.
+    pub fn require_layout(&mut self, layout: Layout) {
+        self.require(self.dtype(), layout);
+    }
+
+    /// Asks for the contiguous layout.
+    pub fn require_contiguous(&mut self) {
+        self.require_layout(self.to_contiguous());
+    }
+}
+
+/// For [`Front::lower`](crate::Front::lower): other views of the same elements, as on a tensor.
+impl Operand {
+    fn rearranged(self, (layout, offset): (Layout, isize)) -> Self {
+        let offset = self.offset + offset * self.dtype().size_in_bytes() as isize;
+        Self { spec: self.spec.with_layout(layout), offset, ..self }
+    }
+
+    /// With a dimension of size 1 inserted at `dim`.
+    pub fn unsqueeze(self, dim: usize) -> Result<Self> {
+        Ok(self.rearranged((self.unsqueezed(dim)?, 0)))
+    }
+
+    /// Dimension `i` of the result is dimension `order[i]`.
+    pub fn permute(self, order: &[usize]) -> Result<Self> {
+        Ok(self.rearranged((self.permuted(order)?, 0)))
+    }
+
+    /// Every `step`-th index of `range` along `dim`.
+    pub fn slice(self, dim: usize, range: Range<usize>, step: usize) -> Result<Self> {
+        Ok(self.rearranged(self.sliced(dim, range, step)?))
+    }
+}
+
+impl Deref for Operand {
+    type Target = TensorSpec;
+
+    #[inline]
+    fn deref(&self) -> &TensorSpec {
+        &self.spec
+    }
+}
+
+/// A number that is read at each call, such as an epsilon. Make can pass it on, but not see it.
+#[derive(Clone, Copy, Debug)]
+pub struct Scalar {
+    /// Where in the call it is, unless it is fixed.
+    pub(crate) position: Option<usize>,
+    /// Its fixed value, or the one that the problem was written with.
+    pub(crate) value: f64,
+}
+
+impl Scalar {
+    /// A value that a front chooses once.
+    pub fn fixed(value: f64) -> Self {
+        Self { position: None, value }
+    }
+}

@@ -1,0 +1,93 @@
+//! The three ways to use an operator.
+
+use std::borrow::BorrowMut;
+
+use polyop_handle::{Config, DeviceType, Error, Handle, Result};
+use polyop_ops::{Op, Problem, Value};
+
+use crate::{Instance, registry, with_default_handle};
+
+/// Make and Call, for every operator. Arguments are passed by value, or as `&mut` to use them again.
+pub trait Call: Op {
+    /// Validates, chooses an implementation and plans, for calls with these shapes, strides, dtypes and attributes.
+    ///
+    /// Results that `args` leave out are planned as the returning form would allocate them.
+    fn make<'a>(args: impl BorrowMut<Self::Args<'a>>) -> Result<Instance<Self>> {
+        Self::make_with(&Config::new(), args)
+    }
+
+    /// [`Self::make`], with a say in the implementation.
+    fn make_with<'a>(config: &Config, mut args: impl BorrowMut<Self::Args<'a>>) -> Result<Instance<Self>> {
+        let problem = Problem::of(Self::schema(), Self::values(args.borrow_mut()))?;
+        registry().make(&problem, config).map(Instance::new)
+    }
+
+    /// Finds the instance in the cache, or makes it, and calls it.
+    #[inline]
+    fn call<'a>(mut args: impl BorrowMut<Self::Args<'a>>) -> Result<()> {
+        with_default_handle(|handle| Self::call_with(handle, &Config::new(), args.borrow_mut()))
+    }
+
+    /// [`Self::call`], with a say in where it runs and in the implementation.
+    #[inline]
+    fn call_with<'a>(
+        handle: &Handle,
+        config: &Config,
+        mut args: impl BorrowMut<Self::Args<'a>>,
+    ) -> Result<()> {
+        registry().call(Self::schema(), handle, config, Self::values(args.borrow_mut()))
+    }
+
+    /// The returning form of [`Self::call`]: results are allocated on the inputs' device, in the input's layout.
+    fn run<'a>(mut args: impl BorrowMut<Self::Args<'a>>) -> Result<Self::Outputs> {
+        with_default_handle(|handle| Self::run_with(handle, &Config::new(), args.borrow_mut()))
+    }
+
+    /// [`Self::run`], with a say in where it runs and in the implementation.
+    fn run_with<'a>(
+        handle: &Handle,
+        config: &Config,
+        mut args: impl BorrowMut<Self::Args<'a>>,
+    ) -> Result<Self::Outputs> {
+        let values = Self::values(args.borrow_mut());
+        let problem = Problem::of(Self::schema(), values)?.with_results(true)?;
+        returning::<Self>(&problem, values, |values| registry().call(Self::schema(), handle, config, values))
+    }
+
+    /// Drops this operator's cached instances.
+    fn clear_cache() {
+        registry().clear_cache(Some(Self::schema()));
+    }
+
+    /// The indices that [`Config::with_implementation`] can name on a type of device.
+    fn active_implementation_indices(device_type: DeviceType) -> Vec<u32> {
+        registry().implementations(Self::schema(), device_type).iter().map(|it| it.index()).collect()
+    }
+}
+
+impl<T: Op> Call for T {}
+
+/// Allocates every result of `problem`, and gives them back once `call` has written them.
+pub(crate) fn returning<T: Op>(
+    problem: &Problem,
+    values: &mut [Value<'_>],
+    call: impl FnOnce(&mut [Value<'_>]) -> Result<()>,
+) -> Result<T::Outputs> {
+    for (position, (parameter, value)) in T::schema().parameters().iter().zip(&*values).enumerate() {
+        let complaint = match problem.overwritten_by(position) {
+            Some(_) => "is written in place, so there is none to return: use `call`",
+            None if parameter.is_result() && !value.is_none() => {
+                "is given, but `run` allocates it: use `call`"
+            }
+            None if parameter.is_result()
+                && !parameter.is_optional()
+                && problem.arguments()[position].is_none() =>
+            {
+                "was left out at Make, so there is none to return"
+            }
+            None => continue,
+        };
+        return Err(Error::invalid(parameter.name(), complaint).in_operator(T::NAME));
+    }
+    registry().returning(problem, values, call).map(T::outputs)
+}

@@ -1,0 +1,97 @@
+//! An operator made for one problem.
+
+use std::{borrow::BorrowMut, fmt, marker::PhantomData, sync::Arc};
+
+use polyop_handle::{Device, Handle, Result, Stream, Tensor};
+use polyop_ops::{Op, Plan, Problem};
+
+use crate::{call::returning, registry, with_default_handle};
+
+/// What [`Call::make`](crate::Call::make) gives. Its calls only check that the arguments fit, and run.
+///
+/// It owns no scratch memory, so threads can share it. Clones share the plan.
+pub struct Instance<T> {
+    plan: Arc<Plan>,
+    handle: Option<Handle>,
+    operator: PhantomData<fn(T)>,
+}
+
+impl<T: Op> Instance<T> {
+    pub(crate) fn new(plan: Plan) -> Self {
+        Self { plan: Arc::new(plan), handle: None, operator: PhantomData }
+    }
+
+    /// Runs on arguments that pose the same problem as those of Make. Addresses and scalars may differ.
+    #[inline]
+    pub fn call<'a>(&self, mut args: impl BorrowMut<T::Args<'a>>) -> Result<()> {
+        self.on_handle(|handle| self.call_with(handle, args.borrow_mut()))
+    }
+
+    /// [`Self::call`] on another handle than the instance's own.
+    #[inline]
+    pub fn call_with<'a>(&self, handle: &Handle, mut args: impl BorrowMut<T::Args<'a>>) -> Result<()> {
+        registry().call_plan(&self.plan, handle, T::values(args.borrow_mut()))
+    }
+
+    /// The returning form of [`Self::call`]: results are allocated as the problem has them.
+    pub fn run<'a>(&self, mut args: impl BorrowMut<T::Args<'a>>) -> Result<T::Outputs> {
+        returning::<T>(self.problem(), T::values(args.borrow_mut()), |values| {
+            self.on_handle(|handle| registry().call_plan(&self.plan, handle, values))
+        })
+    }
+
+    #[inline]
+    fn on_handle(&self, mut call: impl FnMut(&Handle) -> Result<()>) -> Result<()> {
+        match &self.handle {
+            Some(handle) => call(handle),
+            None => with_default_handle(call),
+        }
+    }
+
+    /// Each tensor's shape, strides and dtype, and the attributes.
+    pub fn problem(&self) -> &Problem {
+        self.plan.problem()
+    }
+
+    /// The device of the tensors.
+    pub fn device(&self) -> Device {
+        self.problem().device()
+    }
+
+    /// The index of the implementation that was chosen.
+    pub fn implementation_index(&self) -> u32 {
+        self.plan.implementation().index()
+    }
+
+    /// The scratch memory that a call needs.
+    pub fn workspace_size_in_bytes(&self) -> usize {
+        self.plan.workspace_size_in_bytes()
+    }
+
+    /// Runs calls on `handle`, in place of the calling thread's default one.
+    pub fn set_handle(&mut self, handle: Handle) {
+        self.handle = Some(handle);
+    }
+
+    /// [`Handle::set_stream`] for this instance alone.
+    pub fn set_stream(&mut self, stream: impl Stream) {
+        self.handle.get_or_insert_default().set_stream(stream);
+    }
+
+    /// [`Handle::set_workspace`] for this instance alone.
+    pub fn set_workspace(&mut self, workspace: Tensor) -> Result<()> {
+        self.handle.get_or_insert_default().set_workspace(workspace)
+    }
+}
+
+impl<T> Clone for Instance<T> {
+    fn clone(&self) -> Self {
+        Self { plan: Arc::clone(&self.plan), handle: self.handle.clone(), operator: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Instance<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.plan.fmt(f)
+    }
+}

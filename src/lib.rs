@@ -1,0 +1,73 @@
+#![doc = include_str!("../README.md")]
+
+mod call;
+mod instance;
+
+pub use call::Call;
+pub use instance::Instance;
+use once_cell::sync::Lazy;
+pub use polyop_cpu::{Threads, isa_levels, num_threads, set_num_threads};
+pub use polyop_handle::{
+    Config, Constant, DType, Device, DeviceType, Element, Error, ErrorKind, Handle, Isa, Layout, MAX_RANK,
+    Result, Tensor, TensorSpec, View, ViewMut, bf16, f16,
+};
+pub use polyop_ops::{CacheInfo, DeviceInfo, Op, kinds::InPlace, ops, pooling::PoolingAlgorithm};
+
+/// How a [`Tensor`] holds its memory, for code that is generic over that, or that brings memory of its own.
+pub mod memory {
+    pub use polyop_handle::{Borrowed, BorrowedMut, Buffer, Frozen, Memory, Owned, RawTensor, Writable};
+}
+
+/// Operators that are known only at run time, as the command line and the bindings call them.
+pub mod dynamic {
+    pub use polyop_ops::{
+        Access, Argument, Attribute, Parameter, Plan, Problem, Registry, Schema, Type, Value,
+    };
+}
+
+/// Operators and implementations of your own. `docs/extending.md` walks through both.
+pub mod extend {
+    pub use polyop_handle::{Stream, ensure};
+    pub use polyop_ops::{
+        Choice, Context, Core, Front, Implementation, Operand, Operator, Pass, Planner, kinds, operator,
+        pooling::{Axis, Geometry, Window},
+    };
+}
+
+/// The operators, implementations and cache of this process.
+#[inline]
+pub fn registry() -> &'static dynamic::Registry {
+    static REGISTRY: Lazy<dynamic::Registry> = Lazy::new(|| {
+        let registry = dynamic::Registry::new(vec![Box::new(polyop_cpu::Cpu)]);
+        polyop_cpu::register(&registry).expect("a new registry has every index free");
+        registry
+    });
+    &REGISTRY
+}
+
+/// The devices on this machine. [`Registry::devices`](dynamic::Registry::devices) tells why a type has none.
+pub fn devices() -> Vec<DeviceInfo> {
+    DeviceType::ALL
+        .iter()
+        .flat_map(|&device_type| registry().devices(device_type).unwrap_or_default())
+        .collect()
+}
+
+/// The state of the cache of instances.
+pub fn cache_info() -> CacheInfo {
+    registry().cache_info()
+}
+
+/// Empties the cache of instances, and frees the workspace of this thread's default handle.
+pub fn clear_cache() {
+    registry().clear_cache(None);
+    with_default_handle(Handle::release_workspace);
+}
+
+/// Lends the handle of calls that name none. Each thread has its own, so they never wait for each other's workspace.
+#[doc(hidden)]
+#[inline]
+pub fn with_default_handle<R>(mut call: impl FnMut(&Handle) -> R) -> R {
+    thread_local!(static HANDLE: Handle = Handle::new());
+    HANDLE.try_with(&mut call).unwrap_or_else(|_| call(&Handle::new()))
+}

@@ -1,0 +1,12 @@
+//! The public API, as a program uses it.
+
+mod calls;
+mod handles;
+mod tensors;
+
+use polyop::Tensor;
+
+/// 0, 1, 2… in `shape`.
+fn counting(shape: &[usize]) -> Tensor {
+    Tensor::from_vec((0..shape.iter().product()).map(|i: usize| i as f32).collect(), shape).unwrap()
+}

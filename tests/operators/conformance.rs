@@ -1,0 +1,109 @@
+//! Generated cases for every operator in the registry.
+
+use std::sync::Arc;
+
+use polyop::{Device, Handle, Threads, isa_levels, registry};
+use polyop_conformance::{Case, configs};
+
+use crate::{conforms, everywhere};
+
+/// Lines of the benchmarks' workloads.
+fn workloads() -> impl Iterator<Item = &'static str> {
+    include_str!("../../benches/workloads.txt").lines().filter(|line| !line.starts_with('#'))
+}
+
+fn generated(device: Device, cores: bool, seeds: u64) -> impl Iterator<Item = Case> {
+    let schemas = registry().schemas().into_iter().filter(move |&schema| (schema.core() == schema) == cores);
+    schemas.flat_map(move |schema| {
+        (0..seeds).map(move |seed| Case::generate(registry(), schema, device, seed).unwrap())
+    })
+}
+
+fn verify(cores: bool, seeds: u64) {
+    for device in polyop::devices().into_iter().map(|info| info.device) {
+        for case in generated(device, cores, seeds) {
+            let configs = configs(registry(), case.problem().schema(), device, isa_levels().unwrap());
+            assert!(case.verify(registry(), &configs).unwrap_or_else(|failure| panic!("{failure}")) > 0);
+        }
+    }
+}
+
+#[test]
+fn every_core_matches_its_reference() {
+    verify(true, 1000);
+}
+
+#[test]
+fn every_front_matches_its_reference() {
+    verify(false, 100);
+}
+
+#[test]
+fn outputs_too_large_for_the_caches_match_the_reference() {
+    conforms("native_batch_norm input=f32:3x5x420001 training=true momentum=0.1 eps=1e-5", 1);
+    conforms("native_batch_norm input=bf16:100003x67:in_place training=true momentum=0.1 eps=1e-5", 1);
+    conforms(
+        "avg_pool2d_backward grad_output=f32:1x7x400x500 self=f32:1x7x801x1001 kernel_size=2 stride=2 padding=0 ceil_mode=false count_include_pad=true",
+        1,
+    );
+}
+
+#[test]
+fn problems_read_back_as_they_are_written() {
+    for case in generated(Device::Cpu, true, 200).chain(generated(Device::Cpu, false, 20)) {
+        let line = case.problem().to_string();
+        let reread = registry().parse(&format!("{line} # a comment"), Device::Cpu).unwrap();
+        let plan = registry().make(&reread, &polyop::Config::new()).unwrap();
+        assert_eq!(plan.problem().to_string(), line);
+        // The call is refused unless the tensors pose the same problem.
+        let mut tensors = case.tensors(registry()).unwrap();
+        tensors.with_values(|values| registry().call_plan(&plan, &Handle::new(), values)).unwrap();
+    }
+}
+
+#[test]
+fn results_have_the_same_bits_on_1_2_3_and_8_threads() {
+    let handles = [1, 2, 3, 8].map(|threads| {
+        let mut handle = Handle::new();
+        handle.set_stream(Threads::new(Arc::new(
+            rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap(),
+        )));
+        handle
+    });
+    let parsed = |line| Case::new(&registry().parse(line, Device::Cpu).unwrap(), 1).unwrap().tame();
+    let shared_groups = [
+        "native_batch_norm input=f32:5x3x200x200 training=true momentum=0.1 eps=1e-5",
+        "native_batch_norm input=f64:3000x1100 training=true momentum=0.1 eps=1e-5",
+    ];
+    let layers = workloads().chain(shared_groups).map(parsed).filter(|case| case.work().bytes < 60 << 20);
+    for case in layers.chain(generated(Device::Cpu, true, 400).filter(|case| case.work().bytes > 200_000)) {
+        let inputs = case.tensors(registry()).unwrap();
+        for config in configs(registry(), case.problem().schema(), Device::Cpu, isa_levels().unwrap()) {
+            let runs = handles.each_ref().map(|handle| {
+                let mut tensors = inputs.duplicate().unwrap();
+                tensors.call(registry(), handle, &config).unwrap();
+                tensors
+            });
+            assert!(runs.iter().all(|run| run.bytes().unwrap() == runs[0].bytes().unwrap()), "{case}");
+        }
+    }
+}
+
+#[test]
+fn large_dense_f32_problems_need_a_workspace_under_5_percent_of_the_input() {
+    let awkward = [
+        "native_batch_norm input=f32:64x65536 training=true momentum=0.1 eps=1e-5",
+        "native_batch_norm input=f32:512x4096 training=true momentum=0.1 eps=1e-5",
+        "native_batch_norm input=f32:4x3x512x512:channels_last training=true momentum=0.1 eps=1e-5",
+        "pooling_backward grad_output=f32:8x64x56x56 input=f32:8x64x112x112 algorithm=max kernel=2 strides=2",
+        "adaptive_max_pool2d self=f32:8x64x100x100 output_size=7",
+    ];
+    for (problem, config) in workloads().chain(awkward).flat_map(everywhere) {
+        let input = problem.argument("input").unwrap().operands()[0];
+        let workspace = registry().make(&problem, &config).unwrap().workspace_size_in_bytes();
+        assert!(
+            input.dtype() != polyop::DType::F32 || workspace * 20 < input.size_in_bytes(),
+            "{workspace} bytes for {problem}"
+        );
+    }
+}

@@ -1,0 +1,66 @@
+//! What the operators compute, on every device, implementation and ISA level that this machine has.
+
+mod batch_norm;
+mod conformance;
+mod gradients;
+mod pooling;
+
+use polyop::{Config, Device, Handle, TensorSpec, dynamic::Problem, isa_levels, registry};
+use polyop_conformance::{Case, Tensors, configs};
+
+/// A problem on each device, with each config that runs a kernel there.
+fn everywhere(line: &str) -> Vec<(Problem, Config)> {
+    let on = |device: Device| {
+        let problem = registry().parse(line, device).and_then(|problem| problem.completed()).unwrap();
+        let configs = configs(registry(), problem.schema(), device, isa_levels().unwrap());
+        configs.into_iter().map(move |config| (problem.clone(), config))
+    };
+    polyop::devices().into_iter().flat_map(|info| on(info.device)).collect()
+}
+
+/// The tensors after a call, everywhere. `value(name, index)` gives the inputs' elements.
+fn results<F: Fn(&str, usize) -> f64>(line: &str, value: F) -> impl Iterator<Item = Tensors> + use<F> {
+    everywhere(line).into_iter().map(move |(problem, config)| {
+        let values =
+            |name: &str, spec: &TensorSpec| Ok((0..spec.len()).map(|index| value(name, index)).collect());
+        let mut tensors = Tensors::new(&problem, values).unwrap();
+        tensors.call(registry(), &Handle::new(), &config).unwrap();
+        tensors
+    })
+}
+
+/// Compares a problem with the reference everywhere, on the generated values of a few seeds.
+fn conforms(line: &str, seeds: u64) {
+    for (problem, config) in everywhere(line) {
+        for seed in 0..seeds {
+            Case::new(&problem, seed)
+                .unwrap()
+                .verify(registry(), &[config])
+                .unwrap_or_else(|failure| panic!("{failure}"));
+        }
+    }
+}
+
+/// The message with which a problem is refused.
+fn refusal(line: &str) -> String {
+    let made =
+        registry().parse(line, Device::Cpu).and_then(|problem| registry().make(&problem, &Config::new()));
+    made.expect_err(line).to_string()
+}
+
+/// Uniform, with mean 0 and variance 1.
+fn noise(index: usize) -> f64 {
+    let mixed = (index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(31);
+    (fastrand::Rng::with_seed(mixed).f64() - 0.5) * 12_f64.sqrt()
+}
+
+#[track_caller]
+fn assert_close(found: &[f64], wanted: &[f64], tolerance: f64) {
+    assert_eq!(found.len(), wanted.len());
+    for (index, (found, wanted)) in found.iter().zip(wanted).enumerate() {
+        assert!(
+            (found - wanted).abs() <= tolerance * wanted.abs(),
+            "element {index} is {found}, not {wanted}"
+        );
+    }
+}
