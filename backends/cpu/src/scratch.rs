@@ -1,43 +1,47 @@
-//! A small buffer for each thread, for rows that a task keeps in cache.
+//! Small buffers that each thread keeps, for what a task holds in cache.
 //!
-//! It is not part of the workspace, whose size must not depend on the number of threads.
+//! They are not part of the workspace, whose size must not depend on the number of threads.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
-/// Two halves, each of which fits a first-level cache.
-pub(crate) const BYTES: usize = 64 << 10;
-
-#[repr(align(64))]
-struct Bytes([u8; BYTES]);
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine([u8; 64]);
 
 thread_local! {
-    static IDLE: Cell<Option<Box<Bytes>>> = const { Cell::new(None) };
+    static IDLE: RefCell<Vec<Vec<CacheLine>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// This thread's buffer, with whatever it last held.
-pub(crate) struct Scratch(Option<Box<Bytes>>);
+/// One of this thread's buffers, with whatever it last held. It grows to what is asked of it, which plans bound.
+pub(crate) struct Scratch(Vec<CacheLine>);
 
 impl Scratch {
     pub(crate) fn take() -> Self {
-        Self(IDLE.try_with(Cell::take).ok().flatten())
+        Self(IDLE.try_with(|idle| idle.borrow_mut().pop()).ok().flatten().unwrap_or_default())
     }
 
-    pub(crate) fn halves<T: Pod>(&mut self) -> (&mut [T], &mut [T]) {
-        let all = bytemuck::cast_slice_mut(&mut self.0.get_or_insert_with(|| Box::new(Bytes([0; BYTES]))).0);
-        all.split_at_mut(all.len() / 2)
+    /// `N` arrays of `len` elements, each starting on a cache line.
+    pub(crate) fn arrays<T: Pod, const N: usize>(&mut self, len: usize) -> [&mut [T]; N] {
+        // An odd number of lines keeps equal indices of different arrays out of each other's cache sets.
+        let lines = (len * size_of::<T>()).div_ceil(size_of::<CacheLine>()) | 1;
+        if self.0.len() < N * lines {
+            self.0 = vec![CacheLine::zeroed(); N * lines];
+        }
+        let mut arrays = self.0.chunks_mut(lines).map(|lines| &mut bytemuck::cast_slice_mut(lines)[..len]);
+        std::array::from_fn(|_| arrays.next().expect("there are lines for N arrays"))
     }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
         // If the thread is ending, the buffer is just freed.
-        let _ = IDLE.try_with(|idle| idle.set(self.0.take()));
+        let _ = IDLE.try_with(|idle| idle.borrow_mut().push(std::mem::take(&mut self.0)));
     }
 }
 
-/// The elements of `size` bytes in each of [`Scratch::halves`].
+/// The elements of `size` bytes that fill a first-level cache.
 pub(crate) const fn capacity(size: usize) -> usize {
-    BYTES / 2 / size
+    (32 << 10) / size
 }

@@ -6,33 +6,13 @@ use polyop_handle::Element;
 
 use super::plan::{MAX_COLUMNS, Plan, Tile, Walk, expand};
 use crate::{
-    simd::{At, Lane, Vector, fence, fill},
+    scratch::Scratch,
+    simd::{At, Vector, fence, fill},
     span::{Span, SpanMut},
 };
 
-/// One value for each channel of a group, or for each column of a run.
-pub(super) type PerColumn<A> = [A; MAX_COLUMNS];
-
-#[repr(align(64))]
-pub(super) struct Coefficients<A> {
-    pub center: PerColumn<A>,
-    pub slope: PerColumn<A>,
-    pub shift: PerColumn<A>,
-    pub scale: PerColumn<A>,
-}
-
-impl<A: Lane> Coefficients<A> {
-    #[inline(always)]
-    pub(super) fn zeros() -> Self {
-        let zeros = [A::of(0); MAX_COLUMNS];
-        Self { center: zeros, slope: zeros, shift: zeros, scale: zeros }
-    }
-
-    #[inline(always)]
-    fn all(&self) -> [&PerColumn<A>; 4] {
-        [&self.center, &self.slope, &self.shift, &self.scale]
-    }
-}
+/// For each channel of a group: `center`, `slope`, `shift` and `scale`.
+pub(super) type Coefficients<'a, A> = [&'a mut [A]; 4];
 
 /// The tensors of the pass. `out` may be either of the others.
 #[derive(Clone, Copy)]
@@ -53,44 +33,49 @@ impl<T: Element, const WITH_DY: bool> Affine<'_, T, WITH_DY> {
     }
 
     #[inline(always)]
-    fn planes<V: Vector>(self, plan: &Plan, tile: &Tile, coefficients: &Coefficients<V::Scalar>) {
-        let all = coefficients.all();
+    fn planes<V: Vector>(
+        self,
+        plan: &Plan,
+        tile: &Tile,
+        [center, slope, shift, scale]: &Coefficients<V::Scalar>,
+    ) {
         for row in tile.rows.clone() {
-            for c in 0..tile.channels.len() {
-                let splats =
-                    [V::splat(all[0][c]), V::splat(all[1][c]), V::splat(all[2][c]), V::splat(all[3][c])];
-                let plane = (plan.offset(row, tile.channels.start + c, tile.inner.start), tile.inner.len());
+            let mut first = plan.offset(row, tile.channels.start, tile.inner.start);
+            for (((&center, &slope), &shift), &scale) in
+                center.iter().zip(&**slope).zip(&**shift).zip(&**scale)
+            {
+                let splats = [V::splat(center), V::splat(slope), V::splat(shift), V::splat(scale)];
                 self.run(
                     plan,
-                    plane,
+                    (first, tile.inner.len()),
                     #[inline(always)]
                     |which, _| splats[which],
                 );
+                first += plan.inner;
             }
         }
     }
 
     #[inline(always)]
     fn columns<V: Vector>(self, plan: &Plan, tile: &Tile, coefficients: &Coefficients<V::Scalar>) {
-        let (runs, mut columns) = (plan.runs(tile, MAX_COLUMNS), Coefficients::zeros());
-        let expanded = [&mut columns.center, &mut columns.slope, &mut columns.shift, &mut columns.scale];
-        for (per_channel, expanded) in
-            coefficients.all().into_iter().zip(expanded).take(3 + usize::from(WITH_DY))
-        {
-            expand(&per_channel[..tile.channels.len()], plan.inner, &mut expanded[..runs.len]);
+        let (runs, mut scratch) = (plan.runs(tile, MAX_COLUMNS / 2), Scratch::take());
+        let mut columns: Coefficients<V::Scalar> = scratch.arrays(runs.len);
+        for (per_channel, columns) in coefficients.iter().zip(&mut columns).take(3 + usize::from(WITH_DY)) {
+            expand(per_channel, plan.inner, columns);
         }
         for run in 0..runs.total() {
-            let ((first, len), all) = (runs.get(run), columns.all());
+            let (first, len) = runs.get(run);
+            let columns = columns.each_ref().map(|columns| Span::new(&columns[..len]));
             self.run(
                 plan,
                 (first, len),
                 #[inline(always)]
-                |which, at| V::load(Span::new(&all[which][..len]), at),
+                |which, at| V::load(columns[which], at),
             );
         }
     }
 
-    /// `coefficient(i, at)` is number `i` of [`Coefficients::all`] for the vector `at` a place in the run.
+    /// `coefficient(i, at)` is number `i` of the [`Coefficients`] for the vector `at` a place in the run.
     #[inline(always)]
     fn run<V: Vector>(self, plan: &Plan, (first, len): (usize, usize), coefficient: impl Fn(usize, At) -> V) {
         let (x, dy) = (self.x.slice(first, len), if WITH_DY { self.dy.slice(first, len) } else { self.dy });

@@ -9,13 +9,12 @@ use polyop_ops::{
     ops::{NativeBatchNormBackward, native_batch_norm_backward},
 };
 
-use super::{
-    Plan, apply::Coefficients, passes::for_each_group, plan::MAX_COLUMNS, require_per_channel, slice, widen,
-};
+use super::{Plan, passes::for_each_group, require_per_channel, round, slice, widen};
 use crate::{
     machine,
+    scratch::Scratch,
     simd::{self, Generic, Lane, Vector},
-    span::Shared,
+    span::{Shared, SpanMut},
 };
 
 impl Operator<NativeBatchNormBackward> for Plan {
@@ -68,51 +67,39 @@ impl Generic for Backward<'_, '_, '_> {
 
         for_each_group::<V, T>(plan, context, grad_input, |mut group| {
             let (first, count) = (group.channels.start, group.channels.len());
-            let (mut sums, mut coefficients) = ([[0.0; MAX_COLUMNS]; 2], Coefficients::<V::Scalar>::zeros());
-            coefficients
-                .center
-                .iter_mut()
-                .zip(&mean.unwrap_or_default()[first..][..count])
-                .for_each(|(center, &mean)| *center = mean);
+            let mut scratch = [Scratch::take(), Scratch::take()];
+            let [wide, narrow] = &mut scratch;
+            let [grad_bias, grad_weight, invstd, factor] = wide.arrays::<f64, 4>(count);
+            let [center, slope, shift, scale] = narrow.arrays::<V::Scalar, 4>(count);
+            center.copy_from_slice(&mean.unwrap_or_default()[first..][..count]);
             if plan.reduces {
-                group.reduce::<true>([x, dy], &coefficients.center, &mut sums);
+                group.reduce::<true>([x, dy], center, [grad_bias, grad_weight]);
             }
             V::vectorize(
                 #[inline(always)]
                 || {
-                    let [invstd, scale] = &mut [[0.0; MAX_COLUMNS]; 2];
-                    widen(&mut invstd[..count], spread, first, 0.0);
-                    widen(&mut scale[..count], weight, first, 1.0);
+                    widen(invstd, spread, first, 0.0);
+                    widen(factor, weight, first, 1.0);
                     if !train {
-                        invstd[..count]
-                            .iter_mut()
-                            .for_each(|variance| *variance = (*variance + eps).sqrt().recip());
+                        invstd.iter_mut().for_each(|variance| *variance = (*variance + eps).sqrt().recip());
                     }
                     for c in 0..count {
-                        sums[1][c] *= invstd[c];
-                        let (scale, [grad_bias, grad_weight]) =
-                            (scale[c] * invstd[c], [sums[0][c], sums[1][c]]);
-                        coefficients.scale[c] = Element::from_f64(scale);
-                        coefficients.slope[c] = Element::from_f64(-grad_weight / n * invstd[c] * scale);
-                        coefficients.shift[c] = Element::from_f64(-grad_bias / n * scale);
+                        grad_weight[c] *= invstd[c];
+                        factor[c] *= invstd[c];
+                        slope[c] = Element::from_f64(-grad_weight[c] / n * invstd[c] * factor[c]);
+                        shift[c] = Element::from_f64(-grad_bias[c] / n * factor[c]);
                     }
-                    for (gradient, sums) in gradients.iter().zip(&sums) {
-                        if let Some(gradient) = group.own(gradient) {
-                            sums[..count]
-                                .iter()
-                                .enumerate()
-                                .for_each(|(c, &sum)| gradient.set(c, Element::from_f64(sum)));
-                        }
-                    }
+                    round(factor, Some(SpanMut::new(scale)));
+                    round(grad_bias, group.own(&gradients[0]));
+                    round(grad_weight, group.own(&gradients[1]));
                 },
             );
             if writes_input && train {
-                group.apply::<true>([x, dy], &coefficients);
+                group.apply::<true>([x, dy], &[center, slope, shift, scale]);
             } else if writes_input {
-                coefficients.slope = coefficients.scale;
-                coefficients.center.fill(Lane::of(0));
-                coefficients.shift.fill(Lane::of(0));
-                group.apply::<false>([dy, dy], &coefficients);
+                center.fill(Lane::of(0));
+                shift.fill(Lane::of(0));
+                group.apply::<false>([dy, dy], &[center, scale, shift, slope]);
             }
         })
     }

@@ -9,15 +9,14 @@ use polyop_ops::{
 
 use super::{
     Plan,
-    apply::{Coefficients, PerColumn},
     passes::{Group, Source, for_each_group},
-    plan::MAX_COLUMNS,
-    require_per_channel, slice, widen,
+    require_per_channel, round, slice, widen,
 };
 use crate::{
     machine,
+    scratch::Scratch,
     simd::{self, Generic, Vector},
-    span::Shared,
+    span::{Shared, SpanMut},
 };
 
 /// A center whose squared distance from the mean is more than this many variances costs too many bits: about three.
@@ -89,57 +88,54 @@ impl Generic for Forward<'_, '_, '_> {
 
         for_each_group::<V, T>(plan, context, operands.out.as_mut_slice()?, |mut group| {
             let (first, count) = (group.channels.start, group.channels.len());
-            let (mut moments, mut coefficients) =
-                ([[0.0; MAX_COLUMNS]; 2], Coefficients::<V::Scalar>::zeros());
+            let mut scratch = [Scratch::take(), Scratch::take()];
+            let [wide, narrow] = &mut scratch;
+            let [mean, variance, slope, shift] = wide.arrays::<f64, 4>(count);
+            let coefficients = narrow.arrays::<V::Scalar, 4>(count);
             if training {
-                measure(plan, &mut group, x, &mut coefficients.center, &mut moments);
+                measure(plan, &mut group, x, coefficients[0], [mean, variance]);
             }
             V::vectorize(
                 #[inline(always)]
                 || {
-                    for (k, unbiased) in [1.0, n / (n - 1.0)].into_iter().enumerate() {
-                        let batch = &mut moments[k][..count];
+                    for (batch, (fixed, moving), unbiased) in
+                        [(&mut *mean, &running[0], 1.0), (&mut *variance, &running[1], n / (n - 1.0))]
+                    {
                         if !training {
-                            widen(batch, running[k].0, first, 0.0);
-                        } else if let Some(running) = group.own(&running[k].1) {
+                            widen(batch, *fixed, first, 0.0);
+                        } else if let Some(moving) = group.own(moving) {
                             for (c, batch) in batch.iter().enumerate() {
-                                running.set(
+                                moving.set(
                                     c,
                                     Element::from_f64(
-                                        (1.0 - momentum) * running.get(c).to_f64()
+                                        (1.0 - momentum) * moving.get(c).to_f64()
                                             + momentum * unbiased * batch,
                                     ),
                                 );
                             }
                         }
                     }
-                    let [mean, invstd] = &mut moments;
-                    for variance in &mut invstd[..count] {
+                    for variance in &mut *variance {
                         // As in PyTorch, a constant channel trained with an eps of 0 gets 0.
                         let degenerate = training & (*variance == 0.0) & (eps == 0.0);
                         *variance = if degenerate { 0.0 } else { (*variance + eps).sqrt().recip() };
                     }
-                    for c in 0..count {
-                        let center = V::Scalar::from_f64(mean[c]);
-                        let slope =
-                            invstd[c] * weight.map_or(1.0, |weight| weight[first..][..count][c].to_f64());
-                        // What rounding took from the mean. An infinite slope must not turn none of it into NaN.
-                        let residue = mean[c] - center.to_f64();
-                        let correction = if residue.abs() > 0.0 { residue * slope } else { 0.0 };
-                        coefficients.center[c] = center;
-                        coefficients.slope[c] = Element::from_f64(slope);
-                        coefficients.shift[c] = Element::from_f64(
-                            bias.map_or(0.0, |bias| bias[first..][..count][c].to_f64()) - correction,
-                        );
+                    let invstd = variance;
+                    widen(slope, weight, first, 1.0);
+                    widen(shift, bias, first, 0.0);
+                    for ((slope, shift), (mean, invstd)) in
+                        slope.iter_mut().zip(&mut *shift).zip(mean.iter().zip(&*invstd))
+                    {
+                        *slope *= invstd;
+                        // What rounding takes from the mean. An infinite slope must not turn none of it into NaN.
+                        let residue = mean - V::Scalar::from_f64(*mean).to_f64();
+                        *shift -= if residue.abs() > 0.0 { residue * *slope } else { 0.0 };
                     }
-                    for (saved, values) in saved.iter().zip(&moments) {
-                        if let Some(saved) = group.own(saved) {
-                            values[..count]
-                                .iter()
-                                .enumerate()
-                                .for_each(|(c, &value)| saved.set(c, Element::from_f64(value)));
-                        }
+                    for (k, values) in [&*mean, slope, shift].into_iter().enumerate() {
+                        round(values, Some(SpanMut::new(coefficients[k])));
                     }
+                    round(mean, group.own(&saved[0]));
+                    round(invstd, group.own(&saved[1]));
                 },
             );
             group.apply::<false>([x, x], &coefficients);
@@ -147,7 +143,7 @@ impl Generic for Forward<'_, '_, '_> {
     }
 }
 
-/// Sets `moments` to the mean and the biased variance of each channel.
+/// Finds the mean and the biased variance of each channel.
 ///
 /// One pass sums `x − center` and its square, which is accurate if the center is near the mean. A few samples nearly
 /// always give such a center. Where they don't, the pass has found one, and runs again.
@@ -155,8 +151,8 @@ fn measure<V: Vector, T: Element>(
     plan: &Plan,
     group: &mut Group<'_, V, T>,
     x: Source<'_, T>,
-    centers: &mut PerColumn<V::Scalar>,
-    moments: &mut [PerColumn<f64>; 2],
+    centers: &mut [V::Scalar],
+    [mean, variance]: [&mut [f64]; 2],
 ) {
     let (read, n, count) = (group.reader(x), plan.count() as f64, group.channels.len());
     // Spread over the channel, and off the corners of an image, which padding makes untypical.
@@ -165,7 +161,7 @@ fn measure<V: Vector, T: Element>(
     V::vectorize(
         #[inline(always)]
         || {
-            for (c, center) in centers[..count].iter_mut().enumerate() {
+            for (c, center) in centers.iter_mut().enumerate() {
                 let sample = |k: usize| 0.25 * read(samples[k].0, c, samples[k].1);
                 let guess = (sample(0) + sample(1)) + (sample(2) + sample(3));
                 *center = Element::from_f64(if guess.is_finite() { guess } else { 0.0 });
@@ -174,12 +170,12 @@ fn measure<V: Vector, T: Element>(
     );
 
     for last_pass in [false, true] {
-        group.reduce::<false>([x, x], centers, moments);
-        let ([mean, variance], mut near) = (&mut *moments, true);
-        for c in 0..count {
-            let offset = mean[c] / n;
-            let spread = variance[c] / n - offset * offset;
-            (mean[c], variance[c]) = (centers[c].to_f64() + offset, if spread < 0.0 { 0.0 } else { spread });
+        group.reduce::<false>([x, x], centers, [mean, variance]);
+        let mut near = true;
+        for ((mean, variance), center) in mean.iter_mut().zip(&mut *variance).zip(&*centers) {
+            let offset = *mean / n;
+            let spread = *variance / n - offset * offset;
+            (*mean, *variance) = (center.to_f64() + offset, if spread < 0.0 { 0.0 } else { spread });
             near &= (offset * offset <= FARTHEST_CENTER * spread) | spread.is_nan();
         }
         if near || last_pass {
@@ -189,7 +185,6 @@ fn measure<V: Vector, T: Element>(
     }
 
     // Squares overflow f32 from 2e19 on, long before the standard deviation does.
-    let [mean, variance] = moments;
     for c in (0..count).filter(|&c| mean[c].is_finite()) {
         if variance[c].is_infinite() {
             let square = |index: usize| (read(index / plan.inner, c, index % plan.inner) - mean[c]).powi(2);

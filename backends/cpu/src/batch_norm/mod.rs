@@ -13,6 +13,8 @@ pub(crate) use plan::Plan;
 use polyop_handle::{DType, Element, Result, View};
 use polyop_ops::Operand;
 
+use crate::span::SpanMut;
+
 /// Kernels take per-channel tensors contiguous, and in the dtype of their lanes.
 fn require_per_channel<'a>(dtype: DType, tensors: impl IntoIterator<Item = &'a mut Operand>) {
     tensors.into_iter().for_each(|tensor| tensor.require(dtype.accumulator(), tensor.to_contiguous()));
@@ -30,5 +32,13 @@ fn widen<A: Element>(values: &mut [f64], tensor: Option<&[A]>, first: usize, abs
             values.iter_mut().zip(&tensor[first..]).for_each(|(value, element)| *value = element.to_f64())
         }
         None => values.fill(absent),
+    }
+}
+
+/// Stores `values` in `tensor`, if there is one.
+#[inline(always)]
+fn round<A: Element>(values: &[f64], tensor: Option<SpanMut<'_, A>>) {
+    if let Some(tensor) = tensor.map(|tensor| tensor.slice(0, values.len())) {
+        values.iter().enumerate().for_each(|(c, &value)| tensor.set(c, A::from_f64(value)));
     }
 }

@@ -6,11 +6,12 @@ use polyop_handle::{Element, Result};
 use polyop_ops::Context;
 
 use super::{
-    apply::{Affine, Coefficients, PerColumn},
-    plan::{MAX_COLUMNS, Plan},
+    apply::{Affine, Coefficients},
+    plan::Plan,
     reduce::Terms,
 };
 use crate::{
+    scratch::Scratch,
     simd::Vector,
     span::{Shared, Span, SpanMut},
     threads::Team,
@@ -91,7 +92,7 @@ impl<'a, V: Vector, T: Element> Group<'a, V, T> {
         &mut self,
         [x, dy]: [Source<'_, T>; 2],
         centers: &[V::Scalar],
-        sums: &mut [PerColumn<f64>; 2],
+        mut sums: [&mut [f64]; 2],
     ) {
         let (plan, out, channels, count) = (self.plan, self.out, &self.channels, self.channels.len());
         let reduce_part = |part: usize, sums: &mut [f64]| {
@@ -103,17 +104,18 @@ impl<'a, V: Vector, T: Element> Group<'a, V, T> {
             let (first, second) = sums.split_at_mut(count);
             V::vectorize(
                 #[inline(always)]
-                || terms.reduce::<V>(plan, &tile, &centers[..count], [first, second]),
+                || terms.reduce::<V>(plan, &tile, centers, [first, second]),
             );
         };
-        sums.iter_mut().for_each(|sums| sums[..count].fill(0.0));
+        sums.iter_mut().for_each(|sums| sums.fill(0.0));
         let mut add_part = |part: &[f64]| {
             for (sums, part) in sums.iter_mut().zip(part.chunks(count)) {
                 sums.iter_mut().zip(part).for_each(|(sum, part)| *sum += part);
             }
         };
         if self.partial_sums.is_empty() {
-            let partial = &mut [0.0; 2 * MAX_COLUMNS][..2 * count];
+            let mut scratch = Scratch::take();
+            let [partial] = scratch.arrays(2 * count);
             for part in 0..plan.parts() {
                 reduce_part(part, partial);
                 add_part(partial);
@@ -122,8 +124,9 @@ impl<'a, V: Vector, T: Element> Group<'a, V, T> {
             let all = &mut self.partial_sums[..plan.parts() * 2 * count];
             let shared = Shared::new(all);
             self.team.for_each(plan.parts(), &|part| {
-                // Summed on the stack, since the sums of neighbouring parts share cache lines.
-                let partial = &mut [0.0; 2 * MAX_COLUMNS][..2 * count];
+                // Summed apart, since the sums of neighbouring parts share cache lines.
+                let mut scratch = Scratch::take();
+                let [partial] = scratch.arrays(2 * count);
                 reduce_part(part, partial);
                 // SAFETY: each part has its own stretch.
                 let own = unsafe { shared.claim() }.slice(part * 2 * count, 2 * count);

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The most channels in a group, and the most columns that kernels keep a value for.
-pub(super) const MAX_COLUMNS: usize = 512;
+pub(super) const MAX_COLUMNS: usize = 1024;
 
 /// Planes shorter than this would spend most of their time on tails.
 const SHORT_PLANE: usize = 2 * MAX_LANES;
@@ -141,8 +141,9 @@ impl Plan {
     /// Whether `threads` are better off with a group each than sharing each group's parts.
     pub(super) fn prefers_whole_groups(&self, threads: usize) -> bool {
         let busy = |tasks: usize| tasks as f64 / tasks.next_multiple_of(threads) as f64;
-        // Sharing a group costs two joins.
-        busy(self.groups()) >= 0.85 * busy(self.parts())
+        // Sharing a group costs two joins. Threads that take strips of the same rows fight over the lines where they meet.
+        let handicap = if self.walk == Walk::Columns && self.parts() >= threads { 1.15 } else { 0.85 };
+        threads == 1 || busy(self.groups()) >= handicap * busy(self.parts())
     }
 
     pub(super) fn group(&self, group: usize) -> Range<usize> {

@@ -5,19 +5,17 @@
 
 use polyop_handle::Element;
 
-use super::plan::{MAX_COLUMNS, Plan, Tile, Walk, expand};
+use super::plan::{Plan, Tile, Walk, expand};
 use crate::{
-    simd::{At, Lane, MAX_LANES, Vector},
+    scratch::Scratch,
+    simd::{At, Lane, Vector, each_vector},
     span::{Span, SpanMut},
 };
 
-/// The most elements of a plane that are summed in lanes.
-const PLANE_BLOCK: usize = 4096;
+/// The most terms that are summed in one lane.
+const BLOCK: usize = 64;
 
-/// The most runs that are summed in lanes.
-const RUN_BLOCK: usize = 256;
-
-/// Rows that are read side by side: few enough for the prefetcher and for the ways of the first-level cache.
+/// Places that are read side by side. Far apart, four draw 1.7 times the memory bandwidth that one does.
 const STREAMS: usize = 4;
 
 /// Joined rows are at least this long, so that a column's sum is stored well before it is needed again.
@@ -60,110 +58,143 @@ impl<T: Element, const WITH_DY: bool> Terms<'_, T, WITH_DY> {
 
     #[inline(always)]
     fn planes<V: Vector>(self, plan: &Plan, tile: &Tile, centers: &[V::Scalar], sums: [&mut [f64]; 2]) {
-        let blocks = tile.inner.len().div_ceil(PLANE_BLOCK);
-        let rows_at_once = (PLANE_BLOCK / tile.inner.len()).clamp(1, 2 * STREAMS);
-        let block_len = (tile.inner.len() / blocks / MAX_LANES) * MAX_LANES;
+        let (len, row_stride) = (tile.inner.len(), plan.offset(1, 0, 0));
+        // Short planes share a block, so that fewer horizontal sums are needed.
+        let rows_at_once = STREAMS * (BLOCK * V::LANES / len).clamp(1, 2);
         for first_row in tile.rows.clone().step_by(rows_at_once) {
+            let rows = rows_at_once.min(tile.rows.end - first_row);
             for (c, &center) in centers.iter().enumerate() {
-                for block in 0..blocks {
-                    let start = tile.inner.start + block * block_len;
-                    let len = if block + 1 == blocks { tile.inner.end - start } else { block_len };
-                    let mut lanes = [[V::zero(); 2]; 4];
-                    for row in first_row..tile.rows.end.min(first_row + rows_at_once) {
-                        let plane = self.slice(plan.offset(row, tile.channels.start + c, start), len);
-                        plane.add_plane(V::splat(center), &mut lanes);
-                    }
-                    for k in 0..2 {
-                        sums[k][c] +=
-                            ((lanes[0][k] + lanes[1][k]) + (lanes[2][k] + lanes[3][k])).sum().to_f64();
-                    }
+                let first = plan.offset(first_row, tile.channels.start + c, tile.inner.start);
+                let mut channel =
+                    Channel { center: V::splat(center), lanes: [[V::zero(); 2]; STREAMS], total: [0.0; 2] };
+                for four in 0..rows / STREAMS {
+                    channel.add(
+                        self.streams::<STREAMS>(first + four * STREAMS * row_stride, row_stride, len),
+                        0,
+                    );
                 }
+                // A plane that has no three others beside it is read in quarters.
+                for plane in (rows / STREAMS * STREAMS..rows).map(|row| first + row * row_stride) {
+                    let quarter = len / (STREAMS * V::LANES) * V::LANES;
+                    channel.add(self.streams::<STREAMS>(plane, quarter, quarter), 0);
+                    channel.add([self.slice(plane, len)], STREAMS * quarter);
+                }
+                channel.empty_lanes();
+                sums[0][c] += channel.total[0];
+                sums[1][c] += channel.total[1];
             }
         }
     }
 
-    /// Adds all of `self`, which is at least a vector long.
     #[inline(always)]
-    fn add_plane<V: Vector>(self, center: V, lanes: &mut [[V; 2]; 4]) {
-        let (len, mut index) = (self.x.len(), 0);
-        while index + 4 * V::LANES <= len {
-            let four = self.slice(index, 4 * V::LANES);
-            for (n, lanes) in lanes.iter_mut().enumerate() {
-                add(lanes, four.factors((n * V::LANES).into(), center));
-            }
-            index += 4 * V::LANES;
+    fn streams<const N: usize>(self, first: usize, stride: usize, len: usize) -> [Self; N] {
+        let mut streams = [self; N];
+        for (n, stream) in streams.iter_mut().enumerate() {
+            *stream = self.slice(first + n * stride, len);
         }
-        for lanes in &mut lanes[..3] {
-            if index + V::LANES <= len {
-                add(lanes, self.factors(index.into(), center));
-                index += V::LANES;
-            }
-        }
-        if index < len {
-            // The last vector, without the lanes that were counted already.
-            let ([a, d], counted) = (self.factors((len - V::LANES).into(), center), index + V::LANES - len);
-            add(&mut lanes[3], [V::zero().first_or(counted, a), V::zero().first_or(counted, d)]);
-        }
+        streams
     }
 
     #[inline(always)]
     fn columns<V: Vector>(self, plan: &Plan, tile: &Tile, centers: &[V::Scalar], sums: [&mut [f64]; 2]) {
-        let runs = plan.runs(tile, RUN_COLUMNS);
-        let [mut center, mut first, mut second] = [[V::Scalar::of(0); MAX_COLUMNS]; 3];
+        let (runs, mut scratch) = (plan.runs(tile, RUN_COLUMNS), Scratch::take());
+        let [center, first, second] = scratch.arrays::<V::Scalar, 3>(runs.len.next_multiple_of(V::LANES));
         expand(centers, plan.inner, &mut center[..runs.len]);
-        for block in (0..runs.total()).step_by(RUN_BLOCK) {
-            let (mut run, end) = (block, runs.total().min(block + RUN_BLOCK));
-            let columns = [SpanMut::new(&mut first), SpanMut::new(&mut second)];
-            while run + STREAMS <= end.min(runs.count) {
-                self.add_runs::<V, STREAMS>(runs.get(run), runs.stride, Span::new(&center), columns);
-                run += STREAMS;
+        first.fill(Lane::of(0));
+        second.fill(Lane::of(0));
+
+        // Each step adds one run from each quarter of the tile, or else one of the few that are left over.
+        let quarter = runs.count / STREAMS;
+        let steps = runs.total() - (STREAMS - 1) * quarter;
+        for block in (0..steps).step_by(BLOCK) {
+            let columns = [SpanMut::new(first), SpanMut::new(second)];
+            for step in block..steps.min(block + BLOCK) {
+                if step < quarter {
+                    let four = self.streams::<STREAMS>(runs.get(step).0, quarter * runs.stride, runs.len);
+                    add_to_columns::<V, T, WITH_DY, STREAMS>(four, Span::new(center), columns);
+                } else {
+                    let (at, len) = runs.get(step + (STREAMS - 1) * quarter);
+                    add_to_columns::<V, T, WITH_DY, 1>([self.slice(at, len)], Span::new(center), columns);
+                }
             }
-            for run in run..end {
-                self.add_runs::<V, 1>(runs.get(run), runs.stride, Span::new(&center), columns);
-            }
-            for (k, columns) in [&mut first, &mut second].into_iter().enumerate() {
+            for (k, columns) in [&mut *first, &mut *second].into_iter().enumerate() {
                 for row in columns[..runs.len].chunks_mut(centers.len() * plan.inner) {
                     drain(row, plan.inner, sums[k]);
                 }
             }
         }
     }
+}
 
-    /// Adds `N` runs to the sums of their columns.
+/// The sums of one channel while its planes are read.
+struct Channel<V> {
+    center: V,
+    lanes: [[V; 2]; STREAMS],
+    total: [f64; 2],
+}
+
+impl<V: Vector> Channel<V> {
+    /// Adds the elements from `start` on of streams of one length, which is 0 or at least a vector.
     #[inline(always)]
-    fn add_runs<V: Vector, const N: usize>(
-        self,
-        (first, len): (usize, usize),
-        stride: usize,
-        centers: Span<'_, V::Scalar>,
-        columns: [SpanMut<'_, V::Scalar>; 2],
+    fn add<T: Element, const WITH_DY: bool, const N: usize>(
+        &mut self,
+        streams: [Terms<'_, T, WITH_DY>; N],
+        start: usize,
     ) {
-        let mut runs = [self; N];
-        for (n, run) in runs.iter_mut().enumerate() {
-            *run = self.slice(first + n * stride, len);
-        }
-        let whole = len / V::LANES * V::LANES;
-        for index in (0..whole).step_by(V::LANES) {
-            let (center, mut lanes) =
-                (V::load(centers, index), [V::load(*columns[0], index), V::load(*columns[1], index)]);
-            for run in runs {
-                add(&mut lanes, run.factors(index.into(), center));
+        let (len, mut index) = (streams[0].x.len(), start);
+        loop {
+            let end = len.min(index + BLOCK * V::LANES);
+            while index + V::LANES <= end {
+                for (lanes, stream) in self.lanes.iter_mut().zip(streams) {
+                    add(lanes, stream.factors(index.into(), self.center));
+                }
+                index += V::LANES;
             }
-            lanes[0].store(columns[0], index);
-            lanes[1].store(columns[1], index);
-        }
-        if whole < len {
-            // Lanes beyond the run read zeros, and a center of zero keeps them so.
-            let at = At::until(whole, len);
-            let (center, mut lanes) =
-                (V::load(centers, at), [V::load(*columns[0], whole), V::load(*columns[1], whole)]);
-            for run in runs {
-                add(&mut lanes, run.factors(at, center));
+            if index + V::LANES > len {
+                break;
             }
-            lanes[0].store(columns[0], whole);
-            lanes[1].store(columns[1], whole);
+            self.empty_lanes();
+        }
+        if index < len {
+            // The last vector, without the lanes that were counted already.
+            let counted = index + V::LANES - len;
+            for (lanes, stream) in self.lanes.iter_mut().zip(streams) {
+                let [a, d] = stream.factors((len - V::LANES).into(), self.center);
+                add(lanes, [V::zero().first_or(counted, a), V::zero().first_or(counted, d)]);
+            }
         }
     }
+
+    #[inline(always)]
+    fn empty_lanes(&mut self) {
+        let [a, b, c, d] = std::mem::replace(&mut self.lanes, [[V::zero(); 2]; STREAMS]);
+        self.total[0] += ((a[0] + b[0]) + (c[0] + d[0])).sum().to_f64();
+        self.total[1] += ((a[1] + b[1]) + (c[1] + d[1])).sum().to_f64();
+    }
+}
+
+/// Adds runs of one length to the sums of their columns.
+#[inline(always)]
+fn add_to_columns<V: Vector, T: Element, const WITH_DY: bool, const N: usize>(
+    runs: [Terms<'_, T, WITH_DY>; N],
+    centers: Span<'_, V::Scalar>,
+    columns: [SpanMut<'_, V::Scalar>; 2],
+) {
+    each_vector::<V>(
+        runs[0].x.len(),
+        #[inline(always)]
+        |at| {
+            // Lanes beyond the run read zeros, and a center of zero keeps them so.
+            let center = V::load(centers, at);
+            let [a, d] = runs[0].factors(at, center);
+            let mut lanes = [a, a * d];
+            for run in &runs[1..] {
+                add(&mut lanes, run.factors(at, center));
+            }
+            (V::load(*columns[0], at.index) + lanes[0]).store(columns[0], at.index);
+            (V::load(*columns[1], at.index) + lanes[1]).store(columns[1], at.index);
+        },
+    );
 }
 
 #[inline(always)]

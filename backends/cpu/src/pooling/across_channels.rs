@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     scratch::Scratch,
-    simd::{At, Lane, Taps, Vector, fold_run},
+    simd::{At, Lane, Taps, Vector, fold_run, unrolled},
     span::{Span, SpanMut},
 };
 
@@ -24,37 +24,24 @@ pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
     input: Span<'_, T>,
     out: SpanMut<'_, T>,
 ) {
-    let (len, mut scratch) = (tile.channels.len(), Scratch::take());
-    for row in plan.output_rows(tile.rows.clone()) {
+    let (width, channels, len, mut scratch) =
+        (*plan.width(), plan.channels, tile.channels.len(), Scratch::take());
+    plan.output_rows(tile.rows.clone(), #[inline(always)] |row, divisor: V::Scalar| {
         for x in tile.columns.clone() {
-            let window = plan.width().window(x);
-            let taps = row.window(plan, &window, tile.channels.start);
-            let divisor =
-                V::splat(row.divisor::<V::Scalar>(plan).mul(Lane::of(plan.geometry.count(&window))));
-            let out = out.slice(row.output + x * plan.channels + tile.channels.start, len);
-            let finish = Finish { out, divisor };
-            if taps.counts.iter().product::<usize>() <= MOST_TAPS_AT_ONCE {
-                fold_run(
-                    input,
-                    &taps,
-                    len,
-                    R::combine::<V>,
-                    #[inline(always)]
-                    |at, folded| finish.store::<R>(at, folded),
-                );
-            } else {
-                let total = in_batches::<V, T, R>(input, &taps, len, &mut scratch);
-                fold_run(
-                    total,
-                    &Taps::line(0, 1, 0),
-                    len,
-                    R::combine::<V>,
-                    #[inline(always)]
-                    |at, total| finish.store::<R>(at, total),
-                );
-            }
+            let window = width.window(x);
+            let taps = row.whole(window.first * channels + tile.channels.start, window.taps);
+            let divisor = V::splat(divisor.mul(Lane::of(plan.geometry.count(&window))));
+            let finish = Finish { out: out.slice(row.output + x * channels + tile.channels.start, len), divisor };
+            unrolled!(taps, N in [1, 2, 2] | [1, 3, 3] => {
+                if taps.counts.iter().product::<usize>() <= MOST_TAPS_AT_ONCE {
+                    fold_run::<V, T, N>(input, &taps, len, R::combine, #[inline(always)] |at, folded| finish.store::<R>(at, folded));
+                } else {
+                    let total = in_batches::<V, T, R>(input, &taps, len, &mut scratch);
+                    At::covering::<V>(len).for_each(#[inline(always)] |at| finish.store::<R>(at, V::load(total, at)));
+                }
+            });
         }
-    }
+    });
 }
 
 #[derive(Clone, Copy)]
@@ -78,15 +65,14 @@ fn in_batches<'a, V: Vector, T: Element, R: Reduction>(
     scratch: &'a mut Scratch,
 ) -> Span<'a, V::Scalar> {
     // Two buffers in turn, since the last vector of a run may repeat lanes.
-    let (total, next) = scratch.halves::<V::Scalar>();
-    let (mut total, mut next) = (SpanMut::new(&mut total[..len]), SpanMut::new(&mut next[..len]));
+    let [mut total, mut next] = scratch.arrays(len).map(SpanMut::new);
     total.fill(R::identity());
     let ([zs, ys, xs], [z_step, y_step, x_step]) = (taps.counts, taps.steps);
     let batch = xs.div_ceil(xs.div_ceil(BATCH));
     for row in (0..zs).flat_map(|z| (0..ys).map(move |y| z * z_step + y * y_step)) {
         for x in (0..xs).step_by(batch) {
             let some = Taps::line(taps.first + row + x * x_step, batch.min(xs - x), x_step);
-            fold_run(
+            fold_run::<V, T, 4>(
                 input,
                 &some,
                 len,

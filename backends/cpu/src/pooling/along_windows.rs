@@ -7,12 +7,15 @@ use super::{
     reduction::Reduction,
 };
 use crate::{
-    simd::{At, Lane, MAX_LANES, Vector},
+    simd::{At, Lane, MAX_LANES, Taps, Vector, fold_taps},
     span::{Span, SpanMut},
 };
 
 /// Sums start afresh after this many vectors, which keeps a long one accurate.
 const BLOCK: usize = 256;
+
+/// Windows of one size are folded side by side, which hides the latency of each and draws more from memory.
+const SIDE_BY_SIDE: usize = 4;
 
 #[inline(always)]
 pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
@@ -21,62 +24,94 @@ pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
     input: Span<'_, T>,
     out: SpanMut<'_, T>,
 ) {
-    let identity = V::splat(R::identity());
-    for row in plan.output_rows(tile.rows.clone()) {
-        for first in tile.columns.clone().step_by(V::LANES) {
-            // A vector of partial results for each of a vector of windows.
-            let (mut partial, mut counts) = ([identity; MAX_LANES], [V::Scalar::of(1); MAX_LANES]);
-            for (lane, x) in (first..tile.columns.end).take(V::LANES).enumerate() {
-                let window = plan.width().window(x);
-                let (rows, mut folded) = (row.vertical(plan, window.first), identity);
-                rows.for_each(
-                    #[inline(always)]
-                    |offset| {
-                        folded = R::combine(
-                            folded,
-                            fold_span::<V, T, R>(input.slice(rows.first + offset, window.taps)),
-                        );
-                    },
+    let (width, identity, end) = (*plan.width(), V::splat(R::identity()), tile.columns.end);
+    let uniform = !width.adaptive && width.begin == 0 && width.window(width.output - 1).taps == width.kernel;
+    plan.output_rows(
+        tile.rows.clone(),
+        #[inline(always)]
+        |row, divisor: V::Scalar| {
+            let rows = row.vertical(0);
+            for first in tile.columns.clone().step_by(V::LANES) {
+                // A vector of partial results for each of a vector of windows.
+                let (mut partial, mut counts) = (
+                    [identity; MAX_LANES],
+                    [V::Scalar::of(plan.geometry.count(&width.window(first))); MAX_LANES],
                 );
-                (partial[lane], counts[lane]) = (folded, Lane::of(plan.geometry.count(&window)));
-            }
-            // Each round halves the vectors, and the lanes that each window has in them.
-            for round in 1..=V::LANES.ilog2() {
-                for pair in 0..V::LANES >> round {
-                    let [even, odd] = partial[2 * pair].deinterleave(partial[2 * pair + 1]);
-                    partial[pair] = R::combine(even, odd);
+                if uniform && end - first >= V::LANES {
+                    rows.for_each(
+                        #[inline(always)]
+                        |offset| {
+                            for (group, partial) in
+                                partial[..V::LANES].as_chunks_mut::<SIDE_BY_SIDE>().0.iter_mut().enumerate()
+                            {
+                                let start =
+                                    rows.first + offset + (first + group * SIDE_BY_SIDE) * width.stride;
+                                fold_windows::<V, T, R, SIDE_BY_SIDE>(
+                                    input,
+                                    start,
+                                    width.stride,
+                                    width.kernel,
+                                    partial,
+                                );
+                            }
+                        },
+                    );
+                } else {
+                    for (lane, x) in (first..end).take(V::LANES).enumerate() {
+                        let (window, partial) = (width.window(x), std::array::from_mut(&mut partial[lane]));
+                        rows.for_each(
+                            #[inline(always)]
+                            |offset| {
+                                fold_windows::<V, T, R, 1>(
+                                    input,
+                                    rows.first + offset + window.first,
+                                    0,
+                                    window.taps,
+                                    partial,
+                                )
+                            },
+                        );
+                        counts[lane] = Lane::of(plan.geometry.count(&window));
+                    }
                 }
+                // Each round halves the vectors, and the lanes that each window has in them.
+                for round in 1..=V::LANES.ilog2() {
+                    for pair in 0..V::LANES >> round {
+                        let [even, odd] = partial[2 * pair].deinterleave(partial[2 * pair + 1]);
+                        partial[pair] = R::combine(even, odd);
+                    }
+                }
+                let divisor = V::load(Span::new(&counts), 0) * V::splat(divisor);
+                (if R::AVERAGES { partial[0] / divisor } else { partial[0] })
+                    .store(out, At::until(first, end).plus(row.output));
             }
-            let divisor = V::load(Span::new(&counts), 0) * V::splat(row.divisor(plan));
-            (if R::AVERAGES { partial[0] / divisor } else { partial[0] })
-                .store(out, At::until(first, tile.columns.end).plus(row.output));
-        }
-    }
+        },
+    );
 }
 
-/// Folds all of `span` into the lanes of one vector.
+/// Folds `N` stretches of `len` elements, `stride` apart, each into the lanes of its vector of `totals`.
 #[inline(always)]
-fn fold_span<V: Vector, T: Element, R: Reduction>(span: Span<'_, T>) -> V {
-    let (len, identity) = (span.len(), V::splat(R::identity()));
-    if len < V::LANES {
-        return V::load(span, At::until(0, len)).first_or(len, identity);
+fn fold_windows<V: Vector, T: Element, R: Reduction, const N: usize>(
+    input: Span<'_, T>,
+    first: usize,
+    stride: usize,
+    len: usize,
+    totals: &mut [V; N],
+) {
+    let (identity, places) = (V::splat(R::identity()), std::array::from_fn(|n| n * stride));
+    let whole = (len - 1) / V::LANES;
+    for (total, place) in totals.iter_mut().zip(places) {
+        // The last vector, without the lanes that the loop below takes.
+        let last = match len.checked_sub(V::LANES) {
+            Some(last) => identity.first_or(whole * V::LANES - last, V::load(input, first + place + last)),
+            None => V::load(input, At::until(0, len).plus(first + place)).first_or(len, identity),
+        };
+        *total = R::combine(*total, last);
     }
-    // The last vector, without the lanes that the loops below take.
-    let (mut index, whole) = (0, (len - 1) / V::LANES * V::LANES);
-    let mut total = identity.first_or(whole + V::LANES - len, V::load(span, len - V::LANES));
-    while whole - index >= 16 * V::LANES {
-        let (block, mut lanes) = (span.slice(index, (whole - index).min(BLOCK * V::LANES)), [identity; 4]);
-        for four in 0..block.len() / (4 * V::LANES) {
-            for (n, lanes) in lanes.iter_mut().enumerate() {
-                *lanes = R::combine(*lanes, V::load(block, (4 * four + n) * V::LANES));
-            }
-            index += 4 * V::LANES;
+    for block in (0..whole).step_by(BLOCK) {
+        let taps = Taps::line(first + block * V::LANES, BLOCK.min(whole - block), V::LANES);
+        for (total, folded) in totals.iter_mut().zip(fold_taps::<V, T, N>(input, &taps, places, R::combine)) {
+            *total = R::combine(*total, folded);
         }
-        total = R::combine(total, R::combine(R::combine(lanes[0], lanes[1]), R::combine(lanes[2], lanes[3])));
     }
-    while index < whole {
-        total = R::combine(total, V::load(span, index));
-        index += V::LANES;
-    }
-    total
 }

@@ -9,21 +9,42 @@ use polyop_ops::{
 };
 
 use super::{
-    plan::{Plan, Split},
-    scatter::{Winners, scatter},
+    plan::{Plan, Split, is_tiled},
+    repeat::repeat,
+    scatter::{Ring, Winners, scatter},
     spread::{self, spread},
 };
 use crate::{
     machine, scratch,
-    simd::{self, Generic, Store, Vector},
+    simd::{self, Generic, MAX_LANES, Store, Vector},
     span::{Shared, Span},
     threads::Team,
 };
 
+/// With fewer images than this, a maximum's tasks also share out the channels.
+const ENOUGH_IMAGES: usize = 8;
+
+#[derive(Clone, Copy)]
+enum Kernel {
+    Scatter(Ring),
+    Repeat,
+    Spread,
+}
+
 pub(crate) struct Backward {
     plan: Plan,
     split: Split,
+    kernel: Kernel,
     store: Store,
+}
+
+/// Tasks of whole images, and as many of their channels as suit the ring.
+fn plan_scatter(plan: &Plan) -> (Split, Ring) {
+    let shared =
+        (plan.channels * plan.images).div_ceil(ENOUGH_IMAGES).next_multiple_of(MAX_LANES).max(4 * MAX_LANES);
+    let most = shared.min(Ring::most_channels(plan).max(MAX_LANES)).min(scratch::capacity(size_of::<i64>()));
+    let channels = if plan.channels <= most { plan.channels } else { most / MAX_LANES * MAX_LANES };
+    (Split::of_images(plan, channels), Ring::new(plan, channels))
 }
 
 impl Backward {
@@ -34,38 +55,39 @@ impl Backward {
         indices: Option<&mut Operand>,
     ) -> Result<Self> {
         let mut plan = Plan::new(machine::isa(config)?, geometry, [grad_input, grad_output])?;
-        let split = if geometry.algorithm == PoolingAlgorithm::Max {
-            // Where windows overlap, the gradient is summed where it lies, so it needs the accumulator's precision.
-            if geometry
-                .axes
-                .iter()
-                .any(|axis| axis.output > 1 && (axis.adaptive || axis.span() > axis.stride))
-            {
-                plan.dtype = plan.dtype.accumulator();
+        let mut store = Store::for_traffic(grad_output.size_in_bytes() + grad_input.size_in_bytes());
+        let (split, kernel) = if geometry.algorithm == PoolingAlgorithm::Max {
+            if indices.is_none() && plan.offsets_need_f64() {
+                plan.dtype = DType::F64;
             }
-            if let Some(indices) = indices {
-                indices.require_layout(plan.layout_of(indices));
-            } else {
-                plan.dtype = if plan.offsets_need_f64() { DType::F64 } else { plan.dtype };
-                input.require(plan.dtype, plan.layout_of(input));
+            let (split, ring) = plan_scatter(&plan);
+            store = Store::for_traffic(
+                grad_output.len() * size_of::<i64>()
+                    + grad_output.size_in_bytes()
+                    + grad_input.size_in_bytes(),
+            );
+            if !ring.holds_windows {
+                (plan.dtype, store) = (plan.dtype.accumulator(), Store::Cached);
             }
-            Split::new(
-                [plan.images, 1, plan.channels],
-                geometry.input_plane(),
-                1,
-                Some(scratch::capacity(size_of::<i64>())),
-            )
+            match indices {
+                Some(indices) => indices.require_layout(plan.layout_of(indices)),
+                None => input.require(plan.dtype, plan.layout_of(input)),
+            }
+            (split, Kernel::Scatter(ring))
         } else {
             plan.join_images();
             let ([depth, height, width], most) = (plan.geometry.axes, spread::most_elements(plan.dtype));
-            let sizes = [plan.images * depth.input * height.input, width.input, plan.channels];
-            Split::new(sizes, 1, (most / plan.channels).max(1), Some(most))
+            if plan.geometry.axes.iter().all(is_tiled) {
+                (plan.split_output(usize::MAX, Some(usize::MAX)), Kernel::Repeat)
+            } else {
+                let sizes = [plan.images * depth.input * height.input, width.input, plan.channels];
+                (Split::new(sizes, 1, (most / plan.channels).max(1), Some(most)), Kernel::Spread)
+            }
         };
-        let store = Store::for_traffic(grad_output.size_in_bytes() + grad_input.size_in_bytes());
         [grad_output, grad_input]
             .into_iter()
             .for_each(|tensor| tensor.require(plan.dtype, plan.layout_of(tensor)));
-        Ok(Self { plan, split, store })
+        Ok(Self { plan, split, kernel, store })
     }
 
     pub(super) fn run(
@@ -97,32 +119,35 @@ impl Generic for Call<'_> {
     type Output = Result<()>;
 
     fn run<V: Vector, T: Element>(mut self) -> Result<()> {
-        let Backward { plan, split, store } = self.backward;
+        let Backward { ref plan, ref split, kernel, store } = *self.backward;
         let (dy, grad_input) = (self.grad_output.as_slice::<T>()?, self.grad_input.as_mut_slice::<T>()?);
         if dy.is_empty() {
             grad_input.fill(T::zeroed());
             return Ok(());
         }
-        let winners = match (&self.indices, plan.geometry.algorithm) {
-            (Some(indices), _) => Some(Winners::Given(indices.as_slice()?)),
-            (None, PoolingAlgorithm::Max) => Some(Winners::Sought(self.input.as_slice()?)),
-            (None, _) => None,
+        let winners = match (&self.indices, kernel) {
+            (Some(indices), _) => Winners::Given(indices.as_slice()?),
+            (None, Kernel::Scatter(_)) => Winners::Sought(self.input.as_slice()?),
+            (None, _) => Winners::Given(&[]),
         };
         let (grad_input, out_of_range) = (Shared::new(grad_input), OnceLock::new());
         self.team.for_each(split.tasks(), &|task| {
             // SAFETY: a kernel reads and writes only its own tile.
             let (tile, dy, grad_input) = (split.tile(task), Span::new(dy), unsafe { grad_input.claim() });
-            let Some(winners) = winners else {
-                return V::vectorize(
+            match kernel {
+                Kernel::Repeat => V::vectorize(
                     #[inline(always)]
-                    || spread::<V, T>(plan, &tile, *store, dy, grad_input),
-                );
-            };
-            if let Err(index) = V::vectorize(
-                #[inline(always)]
-                || scatter::<V, T>(plan, &tile, dy, winners, grad_input),
-            ) {
-                out_of_range.get_or_init(|| index);
+                    || repeat::<V, T>(plan, &tile, store, dy, grad_input),
+                ),
+                Kernel::Spread => V::vectorize(
+                    #[inline(always)]
+                    || spread::<V, T>(plan, &tile, store, dy, grad_input),
+                ),
+                Kernel::Scatter(ring) => {
+                    if let Err(index) = scatter::<V, T>(plan, &tile, (ring, store), dy, winners, grad_input) {
+                        out_of_range.get_or_init(|| index);
+                    }
+                }
             }
         });
         out_of_range.into_inner().map_or(Ok(()), |index| Err(plan.geometry.index_out_of_range(index)))

@@ -7,6 +7,7 @@ mod backward;
 mod forward;
 mod plan;
 mod reduction;
+mod repeat;
 mod rows;
 mod scatter;
 mod separable;

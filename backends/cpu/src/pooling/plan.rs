@@ -18,6 +18,11 @@ const TASK_ELEMENTS: usize = 16 << 10;
 /// More tasks than this balance no better, and each has a fixed cost.
 const MAX_TASKS: usize = 512;
 
+/// Whether every element is in exactly one window, and all windows are alike.
+pub(super) fn is_tiled(axis: &Axis) -> bool {
+    *axis == Axis::tiled(axis.output, axis.kernel)
+}
+
 #[derive(Debug)]
 pub(super) struct Plan {
     pub isa: Isa,
@@ -66,7 +71,7 @@ impl Plan {
     /// Sees all images as one long row, if each is a row that windows tile. Offsets in a plane lose their meaning.
     pub(super) fn join_images(&mut self) {
         let [depth, height, width] = &mut self.geometry.axes;
-        if [*depth, *height] == [Axis::tiled(1, 1); 2] && *width == Axis::tiled(width.output, width.kernel) {
+        if [*depth, *height] == [Axis::tiled(1, 1); 2] && is_tiled(width) {
             *width = Axis::tiled(width.output * std::mem::replace(&mut self.images, 1), width.kernel);
         }
     }
@@ -143,6 +148,12 @@ impl Split {
         let columns = even(sizes[1], (elements / channels).max(MAX_LANES / channels).min(most_columns));
         let rows = even(sizes[0], elements / (channels * columns));
         Self { sizes, pieces: [rows, columns, channels] }
+    }
+
+    /// Whole images, and `channels` of their channels.
+    pub(super) fn of_images(plan: &Plan, channels: usize) -> Self {
+        let images = Self::new([plan.images, 1, channels], plan.geometry.input_plane(), 1, None).pieces[0];
+        Self { sizes: [plan.images, 1, plan.channels], pieces: [images, 1, channels] }
     }
 
     fn counts(&self) -> [usize; 3] {

@@ -8,11 +8,10 @@ use polyop_ops::pooling::Axis;
 use super::{
     plan::{Plan, Tile},
     reduction::Reduction,
-    rows::Row,
 };
 use crate::{
     scratch::{self, Scratch},
-    simd::{self, At, Lane, MAX_LANES, Taps, Vector, fold_run, fold_taps},
+    simd::{self, At, Lane, MAX_LANES, Taps, Vector, fold_run, fold_taps, unrolled},
     span::{Span, SpanMut},
 };
 
@@ -20,7 +19,7 @@ use crate::{
 const SLACK: usize = 4 * MAX_LANES;
 
 /// Several lines are filled before any is read: a load that straddles two stores has to wait until they retire.
-const BAND: usize = 8;
+const BAND: usize = 32;
 
 /// The most output columns whose line fits the scratch memory.
 pub(super) fn most_columns(width: &Axis, channels: usize, dtype: DType) -> usize {
@@ -35,18 +34,18 @@ pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
     input: Span<'_, T>,
     out: SpanMut<'_, T>,
 ) {
-    let (width, channels, columns) = (plan.width(), plan.channels, tile.columns.len());
-    // The line starts at `start` of the padded row, and holds the input's columns `first..end` after `padding` pixels.
+    let (width, channels, columns) = (*plan.width(), plan.channels, tile.columns.len());
+    // The line starts at `start` of the padded row, and holds the input's columns `first..end` after `padding` elements.
     let (start, pixels) = (tile.columns.start * width.stride, (columns - 1) * width.stride + width.span());
     let (first, end) = (start.saturating_sub(width.begin), (start + pixels - width.begin).min(width.input));
     let (padding, len) = ((first + width.begin - start) * channels, (end - first) * channels);
 
-    let mut scratch = Scratch::take();
-    let (lines, counts) = scratch.halves::<V::Scalar>();
+    let (mut scratch, capacity) = (Scratch::take(), scratch::capacity(size_of::<V::Scalar>()));
+    let [lines, counts] = scratch.arrays::<V::Scalar, 2>(capacity);
     // Shifted so that the first pass stores whole cache lines.
     let lines = &mut lines[padding.wrapping_neg() % MAX_LANES..];
     let pitch = (pixels * channels).next_multiple_of(MAX_LANES);
-    let band = ((lines.len() / 2).saturating_sub(SLACK) / pitch).clamp(1, BAND).min(tile.rows.len());
+    let band = (capacity / 4 / pitch).clamp(1, BAND).min(tile.rows.len());
     for line in lines.chunks_mut(pitch).take(band) {
         line[..padding].fill(R::identity());
         line[padding + len..pixels * channels].fill(R::identity());
@@ -57,106 +56,119 @@ pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
         }
     }
 
-    let (lines, counts) = (SpanMut::new(lines), Span::new(counts));
-    let mut rows = plan.output_rows(tile.rows.clone());
-    for done in (0..tile.rows.len()).step_by(band) {
-        let (mut pending, height) = ([(0, V::Scalar::of(1)); BAND], band.min(tile.rows.len() - done));
-        for (slot, pending) in pending[..height].iter_mut().enumerate() {
-            let Some(row) = rows.next() else { break };
-            down::<V, T, R>(plan, &row, input, first, lines.slice(slot * pitch + padding, len));
-            *pending = (row.output, row.divisor(plan));
-        }
-        for (slot, &(output, divisor)) in pending[..height].iter().enumerate() {
-            let out = out.slice(output + tile.columns.start * channels, columns * channels);
-            let line = (*lines).slice(slot * pitch, pixels * channels + SLACK);
-            along::<V, R>(
-                width,
-                channels,
-                line,
-                out.len(),
-                #[inline(always)]
-                |at, folded| {
-                    let divisors = V::load(counts, at) * V::splat(divisor);
-                    (if R::AVERAGES { folded / divisors } else { folded }).store(out, at);
-                },
+    let (lines, mut divisors) = (SpanMut::new(lines), [V::Scalar::of(1); BAND]);
+    for (rows, ys, divisor) in plan.output_sheets::<V::Scalar>(tile.rows.clone()) {
+        for top in ys.clone().step_by(band) {
+            let divisors = &mut divisors[..band.min(ys.end - top)];
+            for (slot, row_divisor) in divisors.iter_mut().enumerate() {
+                let (row, line) = (rows.at(top + slot), lines.slice(slot * pitch + padding, len));
+                let taps = row.vertical(first * channels);
+                unrolled!(taps, N in [1, 1, 2] | [1, 1, 3] | [1, 1, 5] | [1, 2, 2] => {
+                    fold_run::<V, T, N>(input, &taps, len, R::combine, #[inline(always)] |at, folded| folded.store(line, at));
+                });
+                if R::AVERAGES {
+                    *row_divisor = divisor.mul(Lane::of(plan.geometry.count(&row.window)));
+                }
+            }
+            let (first, len, stride) = (
+                rows.at(top).output + tile.columns.start * channels,
+                columns * channels,
+                width.output * channels,
             );
+            let out = out.slice(first, (divisors.len() - 1) * stride + len);
+            Band { lines: *lines, pitch, out, stride, len, counts: Span::new(counts), divisors }
+                .along::<V, R>(&width, channels);
         }
     }
 }
 
-/// Calls `$body` with the usual counts of taps as constants, so that their loops are unrolled.
-macro_rules! unrolled {
-    ($count:ident => $body:expr) => {
-        match $count {
-            2 => {
-                let $count = 2;
-                $body
-            }
-            3 => {
-                let $count = 3;
-                $body
-            }
-            _ => $body,
-        }
-    };
-}
-
-/// Folds the input rows of `row`, from `column` on, into `line`.
-#[inline(always)]
-fn down<V: Vector, T: Element, R: Reduction>(
-    plan: &Plan,
-    row: &Row,
-    input: Span<'_, T>,
-    column: usize,
-    line: SpanMut<'_, V::Scalar>,
-) {
-    let taps = row.vertical(plan, column);
-    let flat = if taps.counts[1] == 1 { taps.counts[2] } else { 0 };
-    unrolled!(flat => {
-        let taps = if matches!(flat, 2 | 3) { Taps::line(taps.first, flat, taps.steps[2]) } else { taps };
-        fold_run(input, &taps, line.len(), R::combine::<V>, #[inline(always)] |at, folded| folded.store(line, at));
-    });
-}
-
-/// Folds the windows along `line`, and gives `sink` each vector of the `len` results.
-#[inline(always)]
-fn along<V: Vector, R: Reduction>(
-    width: &Axis,
-    channels: usize,
-    line: Span<'_, V::Scalar>,
+/// Filled lines, `pitch` apart, and their rows of the output: `len` elements each, `stride` apart.
+struct Band<'a, A, T> {
+    lines: Span<'a, A>,
+    pitch: usize,
+    out: SpanMut<'a, T>,
+    stride: usize,
     len: usize,
-    sink: impl Fn(At, V) + Copy,
-) {
-    let (kernel, stride, step) = (width.kernel, width.stride, width.dilation * channels);
-    if stride == 1 {
-        unrolled!(kernel => fold_run(line, &Taps::line(0, kernel, step), len, R::combine::<V>, sink));
-    } else if channels > 1 {
-        for x in 0..len / channels {
-            let taps = Taps::line(x * stride * channels, kernel, step);
-            fold_run(
-                line,
-                &taps,
-                channels,
-                R::combine::<V>,
-                #[inline(always)]
-                |at, folded| sink(at.plus(x * channels), folded),
-            );
-        }
-    } else if stride == 2 {
-        // Every window is folded, and every second one kept: fewer shuffles than picking the taps.
-        unrolled!(kernel => for at in At::covering::<V>(len) {
-            let taps = Taps::line(2 * at.index, kernel, step);
-            let [low, high] = fold_taps(line, &taps, [0, V::LANES], V::LANES, R::combine::<V>);
-            sink(at, low.deinterleave(high)[0]);
-        });
-    } else {
-        for at in At::covering::<V>(len) {
-            let mut folded = V::splat(R::identity());
-            for tap in 0..kernel {
-                folded =
-                    R::combine(folded, V::gather(line, at.index * stride + tap * step, stride, at.available));
+    /// The divisor of an average is the count of its column times the divisor of its row.
+    counts: Span<'a, A>,
+    divisors: &'a [A],
+}
+
+/// One row of a [`Band`]'s output.
+#[derive(Clone, Copy)]
+struct Sink<'a, V: Vector, T> {
+    out: SpanMut<'a, T>,
+    counts: Span<'a, V::Scalar>,
+    divisor: V,
+}
+
+impl<V: Vector, T: Element> Sink<'_, V, T> {
+    #[inline(always)]
+    fn store<R: Reduction>(self, at: At, folded: V) {
+        (if R::AVERAGES { folded / (V::load(self.counts, at.index) * self.divisor) } else { folded })
+            .store(self.out, at);
+    }
+}
+
+impl<'a, A: Lane, T: Element> Band<'a, A, T> {
+    /// The offset of each line, and where its results go.
+    #[inline(always)]
+    fn rows<V: Vector<Scalar = A>>(&self) -> impl Iterator<Item = (usize, Sink<'a, V, T>)> {
+        self.divisors.iter().enumerate().map(
+            #[inline(always)]
+            |(slot, &divisor)| {
+                let out = self.out.slice(slot * self.stride, self.len);
+                (slot * self.pitch, Sink { out, counts: self.counts, divisor: V::splat(divisor) })
+            },
+        )
+    }
+
+    /// Folds the windows along each line.
+    #[inline(always)]
+    fn along<V: Vector<Scalar = A>, R: Reduction>(self, width: &Axis, channels: usize) {
+        let (lines, len, taps) =
+            (self.lines, self.len, Taps::line(0, width.kernel, width.dilation * channels));
+        if width.stride == 1 {
+            unrolled!(taps, N in [1, 1, 3] | [1, 1, 5] => for (first, sink) in self.rows::<V>() {
+                fold_run::<V, A, N>(lines, &Taps { first, ..taps }, len, R::combine, #[inline(always)] |at, folded| sink.store::<R>(at, folded));
+            });
+        } else if channels > 1 {
+            for (first, sink) in self.rows::<V>() {
+                for x in 0..len / channels {
+                    for at in At::covering::<V>(channels) {
+                        let [folded] = fold_taps(
+                            lines,
+                            &taps,
+                            [first + x * width.stride * channels + at.index],
+                            R::combine::<V>,
+                        );
+                        // Lanes beyond a pixel's channels are overwritten by the next pixels.
+                        sink.store::<R>(At::until(x * channels + at.index, len), folded);
+                    }
+                }
             }
-            sink(at, folded);
+        } else if width.stride == 2 {
+            // Every window is folded, and every second one kept: fewer shuffles than picking the taps.
+            unrolled!(taps, _N in [1, 1, 2] | [1, 1, 3] => for (first, sink) in self.rows::<V>() {
+                for at in At::covering::<V>(len) {
+                    let [low, high] = fold_taps(lines, &taps, [first + 2 * at.index, first + 2 * at.index + V::LANES], R::combine::<V>);
+                    sink.store::<R>(at, low.deinterleave(high)[0]);
+                }
+            });
+        } else {
+            for (first, sink) in self.rows::<V>() {
+                for at in At::covering::<V>(len) {
+                    let (first, mut folded) = (first + at.index * width.stride, V::splat(R::identity()));
+                    taps.for_each(
+                        #[inline(always)]
+                        |tap| {
+                            folded =
+                                R::combine(folded, V::gather(lines, first + tap, width.stride, at.available))
+                        },
+                    );
+                    sink.store::<R>(at, folded);
+                }
+            }
         }
     }
 }

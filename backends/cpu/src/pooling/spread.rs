@@ -10,7 +10,7 @@ use polyop_ops::pooling::Axis;
 
 use super::{
     plan::{Plan, Tile},
-    rows::coordinates,
+    rows::sheets,
 };
 use crate::{
     scratch::{self, Scratch},
@@ -62,7 +62,7 @@ pub(super) fn spread<V: Vector, T: Element>(
         && width.kernel <= MARGIN - 2;
 
     let mut scratch = Scratch::take();
-    let (line, rest) = scratch.halves::<V::Scalar>();
+    let [line, rest] = scratch.arrays::<V::Scalar, 2>(scratch::capacity(size_of::<V::Scalar>()));
     let (shares, weights) = rest.split_at_mut(rest.len() / 2);
     let (line, shares, weights) = (SpanMut::new(line), SpanMut::new(shares), SpanMut::new(weights));
     let mut row = Line { plan, tile, line, shares, weights, weighted: 0..0 };
@@ -74,10 +74,12 @@ pub(super) fn spread<V: Vector, T: Element>(
     };
 
     let mut in_line = None;
-    for ([image, z, y], index) in
-        coordinates(tile.rows.clone(), depth.input, height.input).zip(tile.rows.start..)
-    {
-        let cover = (image, depth.windows_over(z), height.windows_over(y));
+    let rows = sheets(tile.rows.clone(), depth.input, height.input).flat_map(|sheet| {
+        let zs = depth.windows_over(sheet.z);
+        sheet.ys.map(move |y| (sheet.image, sheet.z, zs.clone(), y, sheet.first_row + y))
+    });
+    for (image, z, zs, y, index) in rows {
+        let cover = (image, zs, height.windows_over(y));
         if in_line.as_ref() != Some(&cover) || (depth.dilation, height.dilation) != (1, 1) {
             if !gathers {
                 line.slice(0, tile.columns.len() * channels).fill_zeros();
@@ -187,7 +189,6 @@ impl<A: Lane> Line<'_, A> {
                         *self.shares,
                         taps,
                         [index >> halving],
-                        V::LANES,
                         #[inline(always)]
                         |a: V, b| a + b,
                     );

@@ -3,7 +3,7 @@
 use polyop_handle::Element;
 
 use super::Vector;
-use crate::span::{Span, SpanMut};
+use crate::span::SpanMut;
 
 /// Where a vector is loaded or stored. A plain index stands for a whole vector.
 #[derive(Clone, Copy)]
@@ -131,100 +131,15 @@ pub(crate) fn fill<V: Vector, T: Element>(out: SpanMut<'_, T>, store: Store, val
     tail.store(out, last);
 }
 
-/// A grid of offsets, `first + i·steps[0] + j·steps[1] + k·steps[2]`, with at least one point.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Taps {
-    pub first: usize,
-    pub counts: [usize; 3],
-    pub steps: [usize; 3],
-}
-
-impl Taps {
-    /// Taps in one line.
-    #[inline(always)]
-    pub(crate) fn line(first: usize, count: usize, step: usize) -> Self {
-        Self { first, counts: [1, 1, count], steps: [0, 0, step] }
-    }
-
-    /// The distance from the first tap to the last.
-    #[inline(always)]
-    pub(crate) fn reach(&self) -> usize {
-        let ([a, b, c], [x, y, z]) = (self.counts, self.steps);
-        (a.max(1) - 1) * x + (b.max(1) - 1) * y + (c.max(1) - 1) * z
-    }
-
-    /// Calls `visit` with each tap's distance from the first, in order.
-    #[inline(always)]
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(usize)) {
-        for i in 0..self.counts[0] {
-            for j in 0..self.counts[1] {
-                for k in 0..self.counts[2] {
-                    visit(i * self.steps[0] + j * self.steps[1] + k * self.steps[2]);
-                }
-            }
-        }
-    }
-}
-
-/// For each of `N` places, `combine`s the vectors that lie there from every tap. `available` is as in [`At`].
+/// Calls `body` for each vector of a run of `len` elements. The last may be partial, and none overlaps another.
 #[inline(always)]
-pub(crate) fn fold_taps<V: Vector, T: Element, const N: usize>(
-    source: Span<'_, T>,
-    taps: &Taps,
-    places: [usize; N],
-    available: usize,
-    combine: impl Fn(V, V) -> V,
-) -> [V; N] {
-    let count = available.min(V::LANES);
-    let mut pointers = [std::ptr::null(); N];
-    let mut folded = [V::zero(); N];
-    for n in 0..N {
-        pointers[n] = source.pointer(taps.first + places[n], taps.reach() + count);
-        // SAFETY: the line above checked every tap of this place.
-        folded[n] = unsafe { V::read(pointers[n], count) };
-    }
-    let mut skipped = 1;
-    for i in 0..taps.counts[0] {
-        for j in 0..taps.counts[1] {
-            for k in std::mem::take(&mut skipped)..taps.counts[2] {
-                let offset = i * taps.steps[0] + j * taps.steps[1] + k * taps.steps[2];
-                for n in 0..N {
-                    // SAFETY: `offset` is within the reach that was checked.
-                    folded[n] = combine(folded[n], unsafe { V::read(pointers[n].add(offset), count) });
-                }
-            }
-        }
-    }
-    folded
-}
-
-/// [`fold_taps`] over a run of `len` elements, each vector of which goes to `sink`. The last may overlap the one before.
-#[inline(always)]
-pub(crate) fn fold_run<V: Vector, T: Element>(
-    source: Span<'_, T>,
-    taps: &Taps,
-    len: usize,
-    combine: impl Fn(V, V) -> V + Copy,
-    mut sink: impl FnMut(At, V),
-) {
-    if len < V::LANES {
-        let [folded] = fold_taps(source, taps, [0], len, combine);
-        return sink(At::until(0, len), folded);
-    }
-    let (mut index, last) = (0, len - V::LANES);
-    macro_rules! step {
-        ($($n:literal)*) => {{
-            let places = [$((index + $n * V::LANES).min(last)),*];
-            let folded = fold_taps(source, taps, places, V::LANES, combine);
-            $(sink(places[$n].into(), folded[$n]);)*
-            index += places.len() * V::LANES;
-        }};
-    }
-    while index + 2 * V::LANES < len {
-        step!(0 1 2 3);
+pub(crate) fn each_vector<V: Vector>(len: usize, mut body: impl FnMut(At)) {
+    let mut index = 0;
+    while index + V::LANES <= len {
+        body(index.into());
+        index += V::LANES;
     }
     if index < len {
-        step!(0 1);
+        body(At::until(index, len));
     }
-    let _ = index;
 }

@@ -13,6 +13,7 @@ mod native;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod plain;
+mod taps;
 mod transpose;
 #[cfg(target_arch = "x86_64")]
 mod x86;
@@ -20,9 +21,10 @@ mod x86;
 use std::ops::{Add, Div, Mul, Sub};
 
 pub(crate) use lane::{Lane, cast};
-pub(crate) use loops::{At, Store, Taps, fence, fill, fold_run, fold_taps};
+pub(crate) use loops::{At, Store, each_vector, fence, fill};
 use plain::Plain;
 use polyop_handle::{DType, Element, Isa, bf16, f16};
+pub(crate) use taps::{Taps, fold_run, fold_taps, unrolled};
 pub(crate) use transpose::transpose_block;
 
 use crate::span::{Span, SpanMut};

@@ -17,6 +17,8 @@ use std::{
 
 use rayon::ThreadPool;
 
+use super::fork;
+
 /// How long a helper watches for another job: well above the gap between two layers of a model, even in Python.
 const LINGER: Duration = Duration::from_micros(200);
 
@@ -67,7 +69,6 @@ impl Board {
         if let (Err(panic), Ok(mut first)) = (outcome, job.panic.lock()) {
             first.get_or_insert(panic);
         }
-        self.state.fetch_and(!OPEN, Relaxed);
     }
 }
 
@@ -77,7 +78,7 @@ pub(super) struct Crew {
     boards: [Board; BOARDS],
     /// For each seat, whether a helper is in it or on its way.
     seated: Box<[Padded<AtomicBool>]>,
-    process: u32,
+    generation: u32,
 }
 
 fn pause(spins: &mut u32) {
@@ -96,7 +97,7 @@ impl Crew {
             pool,
             boards: std::array::from_fn(board),
             seated: for_each_seat(threads),
-            process: std::process::id(),
+            generation: fork::generation(),
         }
     }
 
@@ -106,7 +107,7 @@ impl Crew {
 
     /// Whether this is a copy in a forked child, which has none of the threads.
     pub(super) fn was_forked(&self) -> bool {
-        self.process != std::process::id()
+        self.generation != fork::generation()
     }
 
     pub(super) fn run(self: &Arc<Self>, count: usize, task: &(dyn Fn(usize) + Sync)) {
@@ -123,6 +124,7 @@ impl Crew {
         // Nothing here unwinds, so the job outlives its visitors.
         self.summon(0, job.seats);
         board.work(&job, 0);
+        board.state.fetch_and(!OPEN, Relaxed);
         let mut spins = 0;
         while board.state.load(Acquire) != TAKEN {
             pause(&mut spins);
@@ -177,7 +179,8 @@ impl Crew {
         let job = unsafe { &*board.job.load(Relaxed) };
         self.summon(seat, job.seats);
         board.work(job, seat % job.seats);
-        board.state.fetch_sub(VISITOR, Release);
+        // No task is left to start, so it closes the board as it leaves.
+        _ = board.state.fetch_update(Release, Relaxed, |state| Some((state - VISITOR) & !OPEN));
         true
     }
 }

@@ -1,6 +1,7 @@
 //! All parallelism, behind [`Team::for_each`].
 
 mod crew;
+mod fork;
 
 use std::{any::Any, sync::Arc};
 
