@@ -71,3 +71,8 @@ pub fn with_default_handle<R>(mut call: impl FnMut(&Handle) -> R) -> R {
     thread_local!(static HANDLE: Handle = Handle::new());
     HANDLE.try_with(&mut call).unwrap_or_else(|_| call(&Handle::new()))
 }
+
+/// The manual's programs are tests too.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/using.md")]
+struct Manual;

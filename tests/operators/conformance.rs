@@ -40,12 +40,28 @@ fn every_front_matches_its_reference() {
 
 #[test]
 fn outputs_too_large_for_the_caches_match_the_reference() {
-    conforms("native_batch_norm input=f32:3x5x420001 training=true momentum=0.1 eps=1e-5", 1);
-    conforms("native_batch_norm input=bf16:100003x67:in_place training=true momentum=0.1 eps=1e-5", 1);
+    conforms("native_batch_norm input=f32:3x5x450001 training=true momentum=0.1 eps=1e-5", 1);
+    for layout in ["", ":channels_last"] {
+        let tensors = format!("grad_output=f32:1x35x200x250{layout} input=f32:1x35x400x500{layout}");
+        conforms(&format!("pooling_backward {tensors} algorithm=max kernel=3 strides=2 padding_begin=1"), 1);
+        conforms(&format!("pooling_backward {tensors} algorithm=avg_include_padding kernel=2 strides=2"), 1);
+    }
+    conforms("native_batch_norm input=bf16:130003x67:in_place training=true momentum=0.1 eps=1e-5", 1);
     conforms(
-        "avg_pool2d_backward grad_output=f32:1x7x400x500 self=f32:1x7x801x1001 kernel_size=2 stride=2 padding=0 ceil_mode=false count_include_pad=true",
+        "avg_pool2d_backward grad_output=f32:1x9x400x500 self=f32:1x9x801x1001 kernel_size=2 stride=2 padding=0 ceil_mode=false count_include_pad=true",
         1,
     );
+}
+
+#[test]
+fn coarse_values_whose_roundings_all_lean_one_way_are_summed_accurately() {
+    let line = "native_batch_norm input=f16:257x813 training=true momentum=1 eps=0.5";
+    for (problem, config) in everywhere(line) {
+        Case::new(&problem, 48386)
+            .unwrap()
+            .verify(registry(), &[config])
+            .unwrap_or_else(|failure| panic!("{failure}"));
+    }
 }
 
 #[test]

@@ -165,9 +165,7 @@ fn an_index_may_point_anywhere_in_its_plane_but_not_outside() {
         let line = format!(
             "pooling_backward grad_output=f32:1x2x2500{layout} input=f32:1x2x5000{layout} algorithm=max kernel=2 strides=2 indices=i64:1x2x2500"
         );
-        for tensors in results(&line, |name, i| {
-            if name == "indices" { (i % 2 == 0).then_some(4999.0).unwrap_or(0.0) } else { 1.0 }
-        }) {
+        for tensors in results(&line, |name, i| if name == "indices" { [4999.0, 0.0][i % 2] } else { 1.0 }) {
             let gradient = tensors.get("grad_input").unwrap();
             assert_eq!([gradient[0], gradient[4999], gradient.iter().sum()], [1250.0, 1250.0, 5000.0]);
         }

@@ -11,25 +11,38 @@ use bytemuck::{Pod, Zeroable};
 struct CacheLine([u8; 64]);
 
 thread_local! {
-    static IDLE: RefCell<Vec<Vec<CacheLine>>> = const { RefCell::new(Vec::new()) };
+    /// `None` while it is taken. The first free one is always taken, so each use finds the buffer that it has grown.
+    static BUFFERS: RefCell<Vec<Option<Vec<CacheLine>>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// One of this thread's buffers, with whatever it last held. It grows to what is asked of it, which plans bound.
-pub(crate) struct Scratch(Vec<CacheLine>);
+pub(crate) struct Scratch {
+    lines: Vec<CacheLine>,
+    slot: usize,
+}
 
 impl Scratch {
     pub(crate) fn take() -> Self {
-        Self(IDLE.try_with(|idle| idle.borrow_mut().pop()).ok().flatten().unwrap_or_default())
+        let take = |buffers: &RefCell<Vec<Option<_>>>| {
+            let mut buffers = buffers.borrow_mut();
+            let slot = buffers.iter().position(Option::is_some).unwrap_or_else(|| {
+                buffers.push(None);
+                buffers.len() - 1
+            });
+            Self { lines: buffers[slot].take().unwrap_or_default(), slot }
+        };
+        BUFFERS.try_with(take).unwrap_or_else(|_| Self { lines: Vec::new(), slot: 0 })
     }
 
     /// `N` arrays of `len` elements, each starting on a cache line.
     pub(crate) fn arrays<T: Pod, const N: usize>(&mut self, len: usize) -> [&mut [T]; N] {
         // An odd number of lines keeps equal indices of different arrays out of each other's cache sets.
         let lines = (len * size_of::<T>()).div_ceil(size_of::<CacheLine>()) | 1;
-        if self.0.len() < N * lines {
-            self.0 = vec![CacheLine::zeroed(); N * lines];
+        if self.lines.len() < N * lines {
+            self.lines = vec![CacheLine::zeroed(); N * lines];
         }
-        let mut arrays = self.0.chunks_mut(lines).map(|lines| &mut bytemuck::cast_slice_mut(lines)[..len]);
+        let mut arrays =
+            self.lines.chunks_mut(lines).map(|lines| &mut bytemuck::cast_slice_mut(lines)[..len]);
         std::array::from_fn(|_| arrays.next().expect("there are lines for N arrays"))
     }
 }
@@ -37,7 +50,8 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         // If the thread is ending, the buffer is just freed.
-        let _ = IDLE.try_with(|idle| idle.borrow_mut().push(std::mem::take(&mut self.0)));
+        let _ = BUFFERS
+            .try_with(|buffers| buffers.borrow_mut()[self.slot] = Some(std::mem::take(&mut self.lines)));
     }
 }
 

@@ -24,6 +24,12 @@ fn read_header(file: &mut File, size: u64) -> Result<Vec<u8>> {
     file.take(len.saturating_sub(12)).read_to_end(&mut header)?;
     let brackets = header[10..].iter().filter(|byte| b"([{".contains(byte)).count();
     ensure!(brackets <= MOST_BRACKETS, "the header describes no plain array of numbers");
+    // The parser multiplies the sizes without a check.
+    let text = String::from_utf8_lossy(&header[10..]);
+    let mut numbers = text.split(|it: char| !it.is_ascii_digit()).filter(|digits| !digits.is_empty());
+    let product =
+        numbers.try_fold(1_u64, |product, digits| product.checked_mul(digits.parse::<u64>().ok()?.max(1)));
+    ensure!(product.is_some(), "the header claims more data than any file holds");
     Ok(header)
 }
 

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     scratch::Scratch,
-    simd::{At, Lane, Taps, Vector, fold_run, unrolled},
+    simd::{At, Lane, Taps, Vector, each_vector, fold_run, unrolled},
     span::{Span, SpanMut},
 };
 
@@ -64,11 +64,15 @@ fn in_batches<'a, V: Vector, T: Element, R: Reduction>(
     len: usize,
     scratch: &'a mut Scratch,
 ) -> Span<'a, V::Scalar> {
-    // Two buffers in turn, since the last vector of a run may repeat lanes.
-    let [mut total, mut next] = scratch.arrays(len).map(SpanMut::new);
+    // Sums go to `block` and `next` in turn, since the last vector of a run may repeat lanes.
+    let [mut block, mut next, total] = scratch.arrays(len).map(SpanMut::new);
+    block.fill(R::identity());
     total.fill(R::identity());
     let ([zs, ys, xs], [z_step, y_step, x_step]) = (taps.counts, taps.steps);
     let batch = xs.div_ceil(xs.div_ceil(BATCH));
+    // As many blocks as there are batches in each keeps both sums short.
+    let batches = zs * ys * xs.div_ceil(batch);
+    let (per_block, mut done) = (batches.isqrt().max(2 * BATCH), 0);
     for row in (0..zs).flat_map(|z| (0..ys).map(move |y| z * z_step + y * y_step)) {
         for x in (0..xs).step_by(batch) {
             let some = Taps::line(taps.first + row + x * x_step, batch.min(xs - x), x_step);
@@ -76,11 +80,22 @@ fn in_batches<'a, V: Vector, T: Element, R: Reduction>(
                 input,
                 &some,
                 len,
-                R::combine::<V>,
+                R::combine,
                 #[inline(always)]
-                |at, folded| R::combine(V::load(*total, at), folded).store(next, at),
+                |at, folded| R::combine(V::load(*block, at), folded).store(next, at),
             );
-            std::mem::swap(&mut total, &mut next);
+            std::mem::swap(&mut block, &mut next);
+            done += 1;
+            if done % per_block == 0 || done == batches {
+                each_vector::<V>(
+                    len,
+                    #[inline(always)]
+                    |at| {
+                        R::combine(V::load(*total, at), V::load(*block, at)).store(total, at);
+                        V::splat(R::identity()).store(block, at);
+                    },
+                );
+            }
         }
     }
     *total

@@ -19,7 +19,7 @@ use crate::{
 const RING_BYTES: usize = 256 << 10;
 
 /// The least that the ring moves by, so that writing out runs at full speed.
-const ADVANCE_BYTES: usize = 4 << 10;
+const ADVANCE_BYTES: usize = 12 << 10;
 
 /// Where the indices come from.
 #[derive(Clone, Copy)]
@@ -154,7 +154,11 @@ impl<V: Vector, T: Element> Gradient<'_, V, T> {
     fn reach(&mut self, index: i64, channel: usize, value: T) -> Result<usize, i64> {
         let pixel = usize::try_from(index).ok().filter(|&pixel| pixel < self.pixels).ok_or(index)?;
         if pixel >= self.written {
-            self.write_until(pixel + self.ring.advance - self.ring.pixels);
+            // Where it can, it stops between cache lines: a line that is streamed in part has to be read first.
+            let end = pixel + self.ring.advance - self.ring.pixels;
+            let past_line = (self.image.pointer(0, 0).addr() / size_of::<T>() + end) % (64 / size_of::<T>());
+            let aligns = self.all_channels == 1 && past_line < self.ring.advance;
+            self.write_until(if aligns { end - past_line } else { end });
             return Ok(0);
         }
         fence(self.store);

@@ -1,0 +1,136 @@
+//! Folds of vectors that lie at fixed distances from each other, with one bounds check for all of them.
+
+use polyop_handle::Element;
+
+use super::{At, Vector};
+use crate::span::Span;
+
+/// A grid of offsets, `first + i·steps[0] + j·steps[1] + k·steps[2]`, with at least one point.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Taps {
+    pub first: usize,
+    pub counts: [usize; 3],
+    pub steps: [usize; 3],
+}
+
+impl Taps {
+    /// Taps in one line.
+    #[inline(always)]
+    pub(crate) fn line(first: usize, count: usize, step: usize) -> Self {
+        Self { first, counts: [1, 1, count], steps: [0, 0, step] }
+    }
+
+    /// The distance from the first tap to the last.
+    #[inline(always)]
+    fn reach(&self) -> usize {
+        let ([a, b, c], [x, y, z]) = (self.counts, self.steps);
+        a.saturating_sub(1) * x + b.saturating_sub(1) * y + c.saturating_sub(1) * z
+    }
+
+    /// Calls `visit` with each tap's distance from the first, in order.
+    #[inline(always)]
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(usize)) {
+        for i in 0..self.counts[0] {
+            for j in 0..self.counts[1] {
+                for k in 0..self.counts[2] {
+                    visit(i * self.steps[0] + j * self.steps[1] + k * self.steps[2]);
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// `count` elements must be readable at every tap's distance from each of `pointers`.
+    #[inline(always)]
+    unsafe fn fold<V: Vector, T: Element, const N: usize>(
+        &self,
+        pointers: [*const T; N],
+        count: usize,
+        combine: impl Fn(V, V) -> V,
+    ) -> [V; N] {
+        let (mut folded, mut skipped) = ([V::zero(); N], 1);
+        for n in 0..N {
+            // SAFETY: this is the first tap.
+            folded[n] = unsafe { V::read(pointers[n], count) };
+        }
+        for i in 0..self.counts[0] {
+            for j in 0..self.counts[1] {
+                for k in std::mem::take(&mut skipped)..self.counts[2] {
+                    let offset = i * self.steps[0] + j * self.steps[1] + k * self.steps[2];
+                    for n in 0..N {
+                        // SAFETY: this is a tap.
+                        folded[n] = combine(folded[n], unsafe { V::read(pointers[n].add(offset), count) });
+                    }
+                }
+            }
+        }
+        folded
+    }
+}
+
+/// Evaluates `$body` with the counts of `$taps` as constants if they are among those listed, so that the loops over
+/// them unroll. `$width` tells it how many vectors to fold at once: a loop that stays needs several to hide behind.
+macro_rules! unrolled {
+    ($taps:ident, $width:ident in $([$($count:literal),*])|* => $body:expr) => {
+        match $taps.counts {
+            $([$($count),*] => {
+                let $taps = $crate::simd::Taps { counts: [$($count),*], ..$taps };
+                const $width: usize = 1;
+                $body
+            })*
+            _ => {
+                const $width: usize = 2;
+                $body
+            }
+        }
+    };
+}
+pub(crate) use unrolled;
+
+/// For each of `N` places, `combine`s the whole vectors that lie there from every tap.
+#[inline(always)]
+pub(crate) fn fold_taps<V: Vector, T: Element, const N: usize>(
+    source: Span<'_, T>,
+    taps: &Taps,
+    places: [usize; N],
+    combine: impl Fn(V, V) -> V,
+) -> [V; N] {
+    let mut pointers = [std::ptr::null(); N];
+    for (pointer, place) in pointers.iter_mut().zip(places) {
+        *pointer = source.pointer(taps.first + place, taps.reach() + V::LANES);
+    }
+    // SAFETY: every tap of every place was just checked.
+    unsafe { taps.fold(pointers, V::LANES, combine) }
+}
+
+/// As [`fold_taps`] over a run of `len` elements, `N` vectors at a time, each of which goes to `sink`. The last
+/// may overlap those before.
+#[inline(always)]
+pub(crate) fn fold_run<V: Vector, T: Element, const N: usize>(
+    source: Span<'_, T>,
+    taps: &Taps,
+    len: usize,
+    combine: impl Fn(V, V) -> V + Copy,
+    mut sink: impl FnMut(At, V),
+) {
+    let first = source.pointer(taps.first, taps.reach() + len);
+    let Some(last) = len.checked_sub(V::LANES) else {
+        // SAFETY: the run was checked at every tap.
+        let [folded] = unsafe { taps.fold([first], len, combine) };
+        return sink(At::until(0, len), folded);
+    };
+    let mut index = 0;
+    while index < len {
+        let (mut places, mut pointers) = ([0; N], [first; N]);
+        for n in 0..N {
+            places[n] = (index + n * V::LANES).min(last);
+            pointers[n] = first.wrapping_add(places[n]);
+        }
+        // SAFETY: the run was checked at every tap, and these vectors lie in it.
+        let folded = unsafe { taps.fold(pointers, V::LANES, combine) };
+        for n in 0..N {
+            sink(places[n].into(), folded[n]);
+        }
+        index += N * V::LANES;
+    }
+}
