@@ -1,6 +1,8 @@
 #![doc = include_str!("../README.md")]
 
 mod call;
+#[cfg(all(unix, not(miri)))]
+mod fork;
 mod instance;
 
 pub use call::Call;
@@ -21,7 +23,7 @@ pub mod memory {
 /// Operators that are known only at run time, as the command line and the bindings call them.
 pub mod dynamic {
     pub use polyop_ops::{
-        Access, Argument, Attribute, Parameter, Plan, Problem, Registry, Schema, Type, Value,
+        Access, Argument, Attribute, Parameter, Passed, Plan, Problem, Registry, Schema, Type, Value,
     };
 }
 
@@ -40,6 +42,8 @@ pub fn registry() -> &'static dynamic::Registry {
     static REGISTRY: Lazy<dynamic::Registry> = Lazy::new(|| {
         let registry = dynamic::Registry::new(vec![Box::new(polyop_cpu::Cpu)]);
         polyop_cpu::register(&registry).expect("a new registry has every index free");
+        #[cfg(all(unix, not(miri)))]
+        fork::hold_the_cache_across_forks();
         registry
     });
     &REGISTRY

@@ -15,9 +15,15 @@ fn pools_correctly() -> bool {
 }
 
 #[test]
-fn a_child_forked_after_a_threaded_call_gets_threads_of_its_own() {
+fn a_child_forked_amid_calls_gets_the_cache_and_threads_of_its_own() {
     polyop::set_num_threads(3).unwrap();
-    for _ in 0..10 {
+    // Another thread is in and out of the cache all the while.
+    std::thread::spawn(|| {
+        loop {
+            std::hint::black_box(polyop::cache_info());
+        }
+    });
+    for _ in 0..30 {
         assert!(pools_correctly());
         let mut status = -1;
         // SAFETY: the child only calls polyop and exits, and the alarm ends it if it hangs.

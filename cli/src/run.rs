@@ -4,8 +4,8 @@ use std::{io::Write, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use polyop::{
-    Config, Device, Handle, Tensor, View,
-    dynamic::{Access, Problem, Type, Value},
+    Config, Device, Handle, Tensor,
+    dynamic::{Access, Parameter, Passed, Problem, Type},
     registry,
 };
 
@@ -37,8 +37,9 @@ pub(crate) fn run(options: &Options, device: Device, out: &mut impl Write) -> Re
     let (parameters, texts) =
         (schema.parameters(), schema.assign(options.arguments.iter().map(String::as_str))?);
 
-    let (mut values, mut tensors) = (schema.defaults(), Vec::new());
-    for ((parameter, text), value) in parameters.iter().zip(texts).zip(&mut values) {
+    let mut attributes: Vec<_> = parameters.iter().map(Parameter::default).collect();
+    let mut tensors = Vec::new();
+    for ((parameter, text), value) in parameters.iter().zip(texts).zip(&mut attributes) {
         let name = parameter.name();
         ensure!(
             text.is_none() || !parameter.is_result(),
@@ -62,7 +63,23 @@ pub(crate) fn run(options: &Options, device: Device, out: &mut impl Write) -> Re
         );
     }
 
-    let (problem, results) = call(options, values, &mut tensors)?;
+    let arguments =
+        parameters.iter().zip(attributes).zip(&mut tensors).map(|((parameter, attribute), tensors)| {
+            match parameter.access() {
+                _ if tensors.is_empty() => Passed::Value(attribute),
+                Some(Access::Update) => Passed::Written(tensors.iter_mut().map(Tensor::view_mut).collect()),
+                _ => Passed::Read(tensors.iter().map(Tensor::view).collect()),
+            }
+        });
+    let mut arguments: Vec<_> = arguments.collect();
+    let mut values = schema.values(&mut arguments);
+    let config =
+        options.implementation.map_or(Config::new(), |index| Config::new().with_implementation(index));
+    let problem = Problem::of(schema, &values)?.with_results(true)?;
+    let results = registry().returning(&problem, &mut values, |values| {
+        registry().call(schema, &Handle::new(), &config, values)
+    })?;
+
     let mut entries = Vec::new();
     for (position, parameter) in
         parameters.iter().enumerate().filter(|&(position, _)| problem.writes(position))
@@ -78,32 +95,4 @@ pub(crate) fn run(options: &Options, device: Device, out: &mut impl Write) -> Re
     Ok(entries
         .iter()
         .try_for_each(|(name, tensor)| writeln!(out, "{name}: {} {:?}", tensor.dtype(), tensor.shape()))?)
-}
-
-/// The returning form, on `attributes` and on each parameter's `tensors`.
-fn call(
-    options: &Options,
-    attributes: Vec<Value<'static>>,
-    tensors: &mut [Vec<Tensor>],
-) -> Result<(Problem, Vec<Vec<Tensor>>)> {
-    let schema = registry().schema(&options.operator)?;
-    let (mut lists, mut values): (Vec<(usize, Vec<View<'_>>)>, Vec<Value<'_>>) = (Vec::new(), attributes);
-    for (position, (parameter, tensors)) in schema.parameters().iter().zip(tensors).enumerate() {
-        match (parameter.ty(), &mut tensors[..]) {
-            (_, []) => {}
-            (Type::Tensor(Access::Update), [tensor]) => values[position] = Value::output(tensor),
-            (Type::Tensor(_), [tensor]) => values[position] = Value::input(tensor),
-            (_, tensors) => lists.push((position, tensors.iter().map(Tensor::view).collect())),
-        }
-    }
-    for (position, views) in &lists {
-        values[*position] = Value::Inputs(views);
-    }
-    let config =
-        options.implementation.map_or(Config::new(), |index| Config::new().with_implementation(index));
-    let problem = Problem::of(schema, &values)?.with_results(true)?;
-    let results = registry().returning(&problem, &mut values, |values| {
-        registry().call(schema, &Handle::new(), &config, values)
-    })?;
-    Ok((problem, results))
 }

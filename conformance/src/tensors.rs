@@ -3,7 +3,7 @@
 use polyop_handle::{
     Config, DType, Device, Error, Handle, Layout, Result, Tensor, TensorSpec, View, ViewMut,
 };
-use polyop_ops::{Access, Problem, Registry, Type, Value};
+use polyop_ops::{Passed, Problem, Registry, Value};
 
 /// On each side of a tensor: more than a vector, and keeps the tensor on a cache line.
 const GUARD_BYTES: usize = 128;
@@ -133,28 +133,17 @@ impl Tensors {
 
     /// Lends `call` the values of a call on these tensors.
     pub fn with_values<R>(&mut self, call: impl FnOnce(&mut [Value<'_>]) -> Result<R>) -> Result<R> {
-        let mut views: Vec<(Vec<View<'_>>, Vec<ViewMut<'_>>)> = Vec::new();
+        let mut arguments = Vec::new();
         for (tensors, argument) in self.all.iter_mut().zip(self.problem.arguments()) {
-            views.push(match argument.operands().iter().any(|operand| operand.is_writable()) {
-                true => (
-                    Vec::new(),
+            arguments.push(match argument.operands().first() {
+                None => Passed::Value(argument.value()),
+                Some(first) if first.is_writable() => Passed::Written(
                     tensors.iter_mut().map(|it| it.view_mut(*it.spec.layout())).collect::<Result<_>>()?,
                 ),
-                false => (tensors.iter().map(Guarded::view).collect::<Result<_>>()?, Vec::new()),
+                Some(_) => Passed::Read(tensors.iter().map(Guarded::view).collect::<Result<_>>()?),
             });
         }
-        let arguments = self.problem.schema().parameters().iter().zip(self.problem.arguments());
-        let values = arguments.zip(&mut views).map(|((parameter, argument), (read, written))| {
-            match (parameter.ty(), &read[..], &mut written[..]) {
-                _ if argument.is_none() => Value::None,
-                (Type::Tensors(Access::Read), read, _) => Value::Inputs(read),
-                (Type::Tensors(_), _, written) => Value::outputs(written),
-                (_, [read], _) => Value::input(read),
-                (_, _, [written]) => Value::output(written),
-                _ => argument.value(),
-            }
-        });
-        call(&mut values.collect::<Vec<_>>())
+        call(&mut self.problem.schema().values(&mut arguments))
     }
 
     /// A cached call on these tensors.

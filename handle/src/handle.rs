@@ -50,6 +50,10 @@ impl Handle {
     /// Runs calls on `stream`. They must then be on its device.
     pub fn set_stream(&mut self, stream: impl Stream) {
         self.stream = Some(Arc::new(stream));
+        // Work on another stream may still be using what was grown for it.
+        if matches!(*self.workspace, Workspace::Grown(_)) {
+            self.workspace = Arc::default();
+        }
     }
 
     /// Uses the caller's dense `u8` tensor for scratch memory, and never allocates. Calls that need it take turns.
@@ -99,6 +103,8 @@ impl Handle {
                     idle.iter().rposition(|buffer| buffer.device() == device).map(|found| idle.remove(found))
                 };
                 let mut workspace = taken.filter(|buffer| buffer.len() >= bytes).map_or_else(allocate, Ok)?;
+                let fits = workspace.is_dense() && workspace.len() >= bytes && workspace.device() == device;
+                ensure!(fits, "workspace", "was allocated as {workspace:?}, for {bytes} bytes on {device}");
                 let result = work(workspace.view_mut());
                 lock(idle).push(workspace);
                 result

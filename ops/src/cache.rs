@@ -130,6 +130,11 @@ impl Cache {
         state.generation += 1;
     }
 
+    /// Holds the lock until the result is dropped.
+    pub(crate) fn pause(&self) -> impl Sized {
+        self.lock()
+    }
+
     pub(crate) fn info(&self) -> CacheInfo {
         self.lock().info
     }

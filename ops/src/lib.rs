@@ -17,7 +17,7 @@ mod trace;
 
 pub use cache::CacheInfo;
 pub use declaration::{
-    Access, Attribute, Choice, Core, Front, Ints, Op, Parameter, Pass, Schema, Type, Value, kinds,
+    Access, Attribute, Choice, Core, Front, Ints, Op, Parameter, Pass, Passed, Schema, Type, Value, kinds,
 };
 pub use operator::{Context, Implementation, Operator};
 pub use plan::{Plan, Planner};

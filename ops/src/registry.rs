@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
-use polyop_handle::{Config, Device, DeviceType, Error, Handle, Result, Tensor, TensorSpec, ViewMut, ensure};
+use polyop_handle::{Config, Device, DeviceType, Error, Handle, Result, Tensor, TensorSpec, ensure};
 
 use crate::{
-    CacheInfo, Core, Implementation, Op, Operator, Plan, Planner, Problem, Schema, Type, Value,
+    CacheInfo, Core, Implementation, Op, Operator, Passed, Plan, Planner, Problem, Schema, Value,
     cache::{Cache, Key},
     operator::{Make, make},
     trace::traced,
@@ -157,6 +157,12 @@ impl Registry {
         self.backend(spec.device().device_type())?.allocate(spec)
     }
 
+    /// Keeps other threads out of the cache until the result is dropped.
+    #[doc(hidden)]
+    pub fn pause(&self) -> impl Sized {
+        self.cache.pause()
+    }
+
     /// The state of the cache.
     pub fn cache_info(&self) -> CacheInfo {
         self.cache.info()
@@ -235,15 +241,15 @@ impl Registry {
                 results[position] = allocated.map_err(|error| error.in_operator(problem.schema().name))?;
             }
         }
-        let mut views: Vec<Vec<ViewMut<'_>>> =
-            results.iter_mut().map(|tensors| tensors.iter_mut().map(Tensor::view_mut).collect()).collect();
+        let mut new: Vec<_> = results
+            .iter_mut()
+            .map(|all| Passed::Written(all.iter_mut().map(Tensor::view_mut).collect()))
+            .collect();
         let mut all: Vec<_> = values.iter_mut().map(Value::reborrow).collect();
-        for ((value, views), parameter) in all.iter_mut().zip(&mut views).zip(parameters) {
-            *value = match (parameter.ty, &mut views[..]) {
-                (_, []) => continue,
-                (Type::Tensor(_), [view]) => Value::output(view),
-                (_, views) => Value::outputs(views),
-            };
+        for ((value, new), parameter) in all.iter_mut().zip(&mut new).zip(parameters) {
+            if !matches!(new, Passed::Written(views) if views.is_empty()) {
+                *value = new.value(parameter);
+            }
         }
         call(&mut all)?;
         Ok(results)

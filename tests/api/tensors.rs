@@ -1,6 +1,6 @@
 //! Views are checked when they are built.
 
-use polyop::{DType, ErrorKind, Layout, Result, Tensor, View, ViewMut};
+use polyop::{DType, Device, ErrorKind, Layout, Result, Tensor, View, ViewMut, memory::Buffer};
 
 use crate::counting;
 
@@ -66,5 +66,32 @@ fn what_a_layout_says_of_itself_holds_for_its_offsets() -> Result<()> {
         assert_eq!(layout.is_dense(), offsets.iter().copied().eq(0..layout.len() as isize), "{layout:?}");
         assert!(!layout.is_dense() || layout.to_dense() == layout, "{layout:?}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_buffer_without_an_address_is_found_again_with_an_offset() -> Result<()> {
+    struct Opaque;
+
+    // SAFETY: the host never reaches into another device's buffer.
+    unsafe impl Buffer for Opaque {
+        fn device(&self) -> Device {
+            Device::Wgpu(0)
+        }
+
+        fn size_in_bytes(&self) -> usize {
+            24
+        }
+
+        fn address(&self) -> *mut u8 {
+            std::ptr::null_mut()
+        }
+    }
+
+    let tensor = Tensor::from_buffer(Opaque, DType::F32, Layout::contiguous(&[2, 3])?)?;
+    let row = tensor.view().select(0, 1)?;
+    assert!(row.buffer().is_some_and(|buffer| (buffer as &dyn std::any::Any).is::<Opaque>()));
+    assert_eq!(row.as_raw().memory.address().addr(), 12);
+    assert!(row.to_vec::<f32>().is_err() && row.as_bytes().is_err());
     Ok(())
 }

@@ -148,6 +148,17 @@ fn windows_and_rows_larger_than_the_scratch_memory_work() {
 }
 
 #[test]
+fn windows_that_are_nearly_all_padding_are_right_and_quick() {
+    conforms(
+        "pooling_with_indices input=f32:1x1x8 algorithm=max kernel=2 strides=1 dilation=20000000 padding_begin=20000000",
+        3,
+    );
+    let line =
+        "max_pool2d_with_indices self=f32:1x1x8 kernel_size=1,2000000000 stride=1 padding=0,1000000000";
+    results(line, |_, i| i as f64).for_each(|tensors| assert_eq!(tensors.get("indices").unwrap(), [7.0; 9]));
+}
+
+#[test]
 fn a_broadcast_gradient_is_as_a_filled_one() {
     for algorithm in ["max", "avg_include_padding"] {
         conforms(

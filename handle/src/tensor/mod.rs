@@ -5,6 +5,7 @@
 
 mod access;
 mod create;
+mod overlap;
 mod rearrange;
 
 use std::{fmt, marker::PhantomData, ops::Deref, sync::Arc};

@@ -9,7 +9,7 @@ mod value;
 pub use attribute::{Attribute, Choice, Ints};
 use polyop_handle::{Result, Tensor};
 pub use schema::{Access, Parameter, Role, Schema, Type};
-pub use value::{Pass, Value};
+pub use value::{Pass, Passed, Value};
 
 use crate::{Argument, Planner, plan::Frame};
 

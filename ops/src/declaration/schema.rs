@@ -4,7 +4,7 @@ use std::fmt;
 
 use polyop_handle::{Error, Result};
 
-use crate::{Argument, Attribute, Core, Front, Operand, Planner, Value, operator::Make};
+use crate::{Argument, Attribute, Core, Front, Operand, Passed, Planner, Value, operator::Make};
 
 /// What an operator does with a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,7 +124,7 @@ impl Parameter {
 
     /// The position of the result that may be written over it.
     pub fn overwritten_by(&self) -> Option<usize> {
-        self.overwritten_by.first().copied()
+        self.overwritten_by.first().copied().filter(|_| self.access() == Some(Access::Overwrite))
     }
 
     /// The error for a value that this parameter does not take.
@@ -197,9 +197,13 @@ impl Schema {
         })
     }
 
-    /// The values of a call in which every argument is left out.
-    pub fn defaults<'a>(&self) -> Vec<Value<'a>> {
-        self.parameters.iter().map(|parameter| -> Value<'a> { parameter.default() }).collect()
+    /// The values of a call with one argument for each parameter.
+    pub fn values<'a>(&self, arguments: &'a mut [Passed<'_>]) -> Vec<Value<'a>> {
+        arguments
+            .iter_mut()
+            .zip(self.parameters)
+            .map(|(argument, parameter)| argument.value(parameter))
+            .collect()
     }
 
     /// The core that has this operator's kernels: itself, unless it is a front.

@@ -5,9 +5,9 @@ use std::hash::{Hash, Hasher};
 use polyop_handle::{RawTensor, Tensor, View, ViewMut, Writable};
 
 use super::kinds::{Auxiliary, InOut, InPlace, Input, List, Mask, Output, Overwritable, Scalar};
-use crate::{Attribute, Choice, Ints};
+use crate::{Attribute, Choice, Ints, Parameter, Type};
 
-/// One argument of a call. A call is one value for each [`Parameter`](crate::Parameter), in order.
+/// One argument of a call. A call is one value for each [`Parameter`], in order.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub enum Value<'a> {
@@ -101,6 +101,35 @@ impl<'a> Value<'a> {
             Self::Attribute(attribute) => attribute.hash(state),
             Self::None | Self::Scalar(_) => {}
             _ => self.tensors().for_each(|tensor| tensor.spec.hash(state)),
+        }
+    }
+}
+
+/// An argument that holds its views, for callers that learn the operator at run time.
+#[derive(Debug)]
+pub enum Passed<'a> {
+    /// An attribute, a scalar or nothing.
+    Value(Value<'static>),
+    /// One tensor or a list, to read.
+    Read(Vec<View<'a>>),
+    /// One tensor or a list, to write.
+    Written(Vec<ViewMut<'a>>),
+}
+
+impl Passed<'_> {
+    /// The value of this argument for `parameter`.
+    pub fn value(&mut self, parameter: &Parameter) -> Value<'_> {
+        let single = !matches!(parameter.ty, Type::Tensors(_));
+        match self {
+            Self::Value(value) => value.reborrow(),
+            Self::Read(views) => match &views[..] {
+                [view] if single => Value::input(view),
+                views => Value::Inputs(views),
+            },
+            Self::Written(views) => match single && views.len() == 1 {
+                true => Value::output(&mut views[0]),
+                false => Value::outputs(views),
+            },
         }
     }
 }

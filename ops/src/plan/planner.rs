@@ -18,7 +18,9 @@ pub struct Planner<'a> {
     device: Device,
     /// `None` while a problem is only validated.
     registry: Option<&'a Registry>,
-    pub(super) config: Config,
+    config: Config,
+    /// The core of the operator that was called, whose implementation the config chooses.
+    core: &'static Schema,
     implementation: Option<Implementation>,
     steps: Vec<Step>,
     /// The workspace is a stack: bytes in use now, and the most that ever were.
@@ -30,7 +32,17 @@ impl<'a> Planner<'a> {
     fn new(problem: &Problem, registry: Option<&'a Registry>, config: Config) -> Self {
         static PLANS: AtomicU64 = AtomicU64::new(1);
         let (id, device) = (PLANS.fetch_add(1, Ordering::Relaxed), problem.device());
-        Self { id, device, registry, config, implementation: None, steps: Vec::new(), top: 0, peak: 0 }
+        Self {
+            id,
+            device,
+            registry,
+            config,
+            core: problem.schema().core(),
+            implementation: None,
+            steps: Vec::new(),
+            top: 0,
+            peak: 0,
+        }
     }
 
     /// Checks a problem without making it, and gives its arguments with the results described.
@@ -43,7 +55,7 @@ impl<'a> Planner<'a> {
         let mut planner = Planner::new(&problem, Some(registry), config);
         let resolved = planner.root(&problem)?;
         let problem = problem.noting_reads(&resolved);
-        // A problem with nothing to write has no steps.
+        // A problem with nothing to write has no step of its core.
         let idle = || Ok(planner.candidates(schema.core())?[0].0);
         let implementation = planner.implementation.map_or_else(idle, Ok);
         let implementation = implementation.map_err(|error: Error| error.in_operator(schema.name))?;
@@ -103,7 +115,9 @@ impl<'a> Planner<'a> {
     fn candidates(&self, schema: &'static Schema) -> Result<Vec<(Implementation, Make)>> {
         let device = self.device.device_type();
         let all = self.registry.map(|registry| registry.makers(schema, device)).unwrap_or_default();
-        let wanted = self.config.implementation();
+        // Other cores that serve it have indices of their own, but a reference is made of references.
+        let wanted =
+            self.config.implementation().filter(|&index| schema == self.core || index == Config::REFERENCE);
         let allowed = |it: &Implementation| wanted.map_or(it.is_automatic(), |index| it.index() == index);
         let candidates: Vec<_> = all.iter().rev().filter(|(it, _)| allowed(it)).copied().collect();
         if candidates.is_empty() {
@@ -121,7 +135,9 @@ impl<'a> Planner<'a> {
         for (implementation, make) in self.candidates(schema)? {
             match make(arguments.to_vec(), &self.config) {
                 Ok(made) => {
-                    self.implementation.get_or_insert(implementation);
+                    if schema == self.core {
+                        self.implementation.get_or_insert(implementation);
+                    }
                     return Ok(made);
                 }
                 Err(error) if error.kind() == ErrorKind::Unsupported => declined = Some(error),
@@ -143,8 +159,8 @@ impl<'a> Planner<'a> {
             self.temporary("workspace", DType::U8, *bytes_spec(kernel.workspace_size_in_bytes())?)?;
         self.top = top;
         for (position, parameter) in schema.parameters.iter().enumerate() {
-            let result =
-                parameter.overwritten_by().and_then(|result| arguments[result].operands().first().copied());
+            let result = parameter.overwritten_by().filter(|&result| schema.parameters[result].is_result());
+            let result = result.and_then(|result| arguments[result].operands().first().copied());
             for input in arguments[position].operands_mut() {
                 input.overwritten = result.is_some_and(|result| result.coincides_with(input));
             }

@@ -1,6 +1,6 @@
 //! The one adaptor between the layouts that callers have and those that kernels take.
 
-use polyop_handle::{Config, Result, ensure};
+use polyop_handle::{Result, ensure};
 
 use super::Planner;
 use crate::{
@@ -23,7 +23,7 @@ impl Planner<'_> {
         }
         let (kernel, answered) = self.choose(schema, &shown)?;
 
-        let mut afterwards = Vec::new();
+        let (mut afterwards, mut overwritable) = (Vec::new(), Vec::<(usize, Operand)>::new());
         for (position, parameter) in schema.parameters.iter().enumerate() {
             let wishes = shown[position].operands().iter().zip(answered[position].operands());
             for (operand, (shown, answered)) in arguments[position].operands_mut().iter_mut().zip(wishes) {
@@ -39,7 +39,14 @@ impl Planner<'_> {
                     operand.name,
                     "can't be staged for the operator that stages"
                 );
-                let staged = self.temporary(operand.name, wanted.dtype(), *wanted.layout())?;
+                // A result can replace its input in the workspace, whether or not the caller's call is in place.
+                let reused = overwritable
+                    .iter()
+                    .find(|(result, input)| *result == position && input.spec == wanted)
+                    .map(|it| it.1);
+                let staged = reused
+                    .map_or_else(|| self.temporary(operand.name, wanted.dtype(), *wanted.layout()), Ok)?;
+                overwritable.extend(parameter.overwritten_by().map(|result| (result, staged)));
                 if !parameter.is_result() {
                     self.copy(*operand, staged)?;
                 }
@@ -53,12 +60,7 @@ impl Planner<'_> {
         afterwards.into_iter().try_for_each(|(staged, operand)| self.copy(staged, operand))
     }
 
-    /// The back end's own `copy`, whichever index the caller chose for the operator.
     fn copy(&mut self, from: Operand, to: Operand) -> Result<()> {
-        let own: Config = self.config.with_implementation(0);
-        let callers = std::mem::replace(&mut self.config, own);
-        let result = self.call::<Copy>(copy::Problem::new(from, Some(to.dtype()), to));
-        self.config = callers;
-        result
+        self.call::<Copy>(copy::Problem::new(from, Some(to.dtype()), to))
     }
 }

@@ -25,6 +25,7 @@ fn register() {
             .register::<Pooling, Pairs<false>>(Cpu, Implementation::new(101, "broken").on_request_only())
             .unwrap();
         registry().register::<Axpy, InF64>(Cpu, Implementation::new(0, "in_f64")).unwrap();
+        registry().register::<Axpy, InF64>(Cpu, Implementation::new(100, "again").on_request_only()).unwrap();
         registry().declare::<Chain>().unwrap();
     });
 }
@@ -107,6 +108,12 @@ fn a_front_takes_and_returns_lists_and_passes_scalars_on() -> Result<()> {
         assert_eq!(outputs.iter().map(|out| out.as_slice::<f32>().unwrap()[0]).collect::<Vec<_>>(), expected);
     }
     assert_eq!(Chain::run(Chain::args(&inputs[..2], 0.0))?.outputs.len(), 2);
+    // The index is that of the front's own core; the `copy` that it also calls has no such one.
+    assert_eq!(
+        Chain::make_with(&Config::new().with_implementation(100), Chain::args(&inputs, 0.0))?
+            .implementation_index(),
+        100
+    );
     let problem = registry().parse("chain inputs=f32:1+f32:1 scale=2", Device::Cpu)?.completed()?;
     assert_eq!(problem.to_string(), "chain inputs=f32:1+f32:1 scale=2.0 outputs=f32:1+f32:1");
     Ok(())

@@ -38,7 +38,9 @@ impl<T: Element> Found<'_, T> {
 /// Not inlined: it serves the forward and the backward kernel.
 #[inline(never)]
 pub(super) fn find<V: Vector, T: Element>(plan: &Plan, tile: &Tile, input: Span<'_, T>, found: Found<'_, T>) {
-    let along = plan.channels == 1 && !plan.width().adaptive && plan.width().output > 1;
+    // Along rows, the taps in the padding are visited too.
+    let width = plan.width();
+    let along = plan.channels == 1 && !width.adaptive && width.output > 1 && width.kernel <= 2 * width.input;
     V::vectorize(
         #[inline(always)]
         || {
@@ -108,8 +110,7 @@ fn along_rows<V: Vector, T: Element>(plan: &Plan, tile: &Tile, input: Span<'_, T
                 let start = at.index * width.stride;
                 let (left, right) = (width.begin.saturating_sub(start), width.begin + width.input - start);
                 let inside = left == 0 && (V::LANES - 1) * width.stride + width.span() <= right;
-                let (left_edge, right_edge) =
-                    (V::splat(Lane::of(left)), V::splat(Lane::of(right.min(1 << 24))));
+                let (left_edge, right_edge) = (V::splat(Lane::of(left)), V::splat(Lane::of(right)));
 
                 // A window of nothing but −∞ keeps its first tap in the input.
                 let mut best = [lowest, starts];

@@ -1,0 +1,1 @@
+"""polyop beside oneDNN, PyTorch and ONNX Runtime: `cargo xtask bench --peers`."""

@@ -1,0 +1,112 @@
+"""Times one library, in a process of its own so that no other pool spins beside it.
+
+Arguments: the contender and the number of threads. It reads workload lines, and prints a JSON list of microseconds.
+"""
+
+import json
+import os
+import sys
+import timeit
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from statistics import median
+from typing import Any
+
+import torch
+
+from .layer import Layer
+from .onednn import BLOCKED, Declined, OneDnn
+
+SECONDS = 0.1
+
+# Each gives the ways in which its library can run a layer. The fastest counts.
+Ways = Iterator[Callable[[], object]]
+
+
+def microseconds(call: Callable[[], object]) -> float:
+    first = min(timeit.repeat(call, number=1, repeat=3))
+    batch = max(1, int(20e-6 / first))
+    samples = timeit.repeat(call, number=batch, repeat=max(3, int(SECONDS / first / batch)))
+    return median(samples) / batch * 1e6
+
+
+def pytorch(layer: Layer, _threads: int) -> Ways:
+    arguments = list(layer.arguments.values())
+    yield lambda: layer.aten(*arguments)
+
+
+def polyop(layer: Layer, threads: int) -> Ways:
+    import polyop
+
+    polyop.set_num_threads(threads)
+    operator = getattr(polyop.ops, layer.name)
+    arguments = [polyop.from_dlpack(it) if torch.is_tensor(it) else it for it in layer.arguments.values()]
+    out, expected = operator(*arguments), layer.aten(*layer.arguments.values())
+    ours, theirs = (it[0] if isinstance(it, tuple) else it for it in (out, expected))
+    error = (torch.from_dlpack(ours).float() - theirs.float()).norm() / theirs.float().norm()
+    assert error < max(1e-4, torch.finfo(theirs.dtype).eps), f"{layer.name} is wrong by {error}"
+    yield lambda: operator(*arguments, out=out)
+
+
+def onednn(layer: Layer, _threads: int) -> Ways:
+    library = OneDnn(os.environ["DNNL_LIBRARY"])
+    # A CPU has kernels for one size of block. For the other, oneDNN takes seconds in its reference code.
+    blocked = BLOCKED.get(layer.input.dim(), (None, None))[
+        torch.backends.cpu.get_cpu_capability() == "AVX512"
+    ]
+    for tag in {None, blocked if layer.input.is_contiguous() else None}:
+        with suppress(Declined):
+            yield library.prepare(layer, tag)
+
+
+def onnx_runtime(layer: Layer, threads: int) -> Ways:
+    import onnxruntime
+    from onnx import TensorProto, helper, numpy_helper
+
+    x = layer.input
+    trains = layer.arguments.get("training") or layer.name.endswith("backward")
+    if trains or x.dtype != torch.float32 or not x.is_contiguous():
+        return
+    constants: list[str] = []
+    attributes: dict[str, Any] = {}
+    if "batch_norm" in layer.name:
+        kind, shape, constants = (
+            "BatchNormalization",
+            x.shape,
+            ["weight", "bias", "running_mean", "running_var"],
+        )
+    elif "adaptive" in layer.name:
+        kind, shape = "GlobalAveragePool", layer.pooled_shape()
+    else:
+        (kernel, strides, padding), shape = layer.windows(), layer.pooled_shape()
+        kind, attributes = (
+            ("MaxPool", {}) if "max" in layer.name else ("AveragePool", {"count_include_pad": 1})
+        )
+        attributes |= {"kernel_shape": kernel, "strides": strides, "pads": padding * 2}
+
+    tensors = {"x": x.numpy(), "y": torch.empty(shape).numpy()}
+    inputs, outputs = (
+        [helper.make_tensor_value_info(it, TensorProto.FLOAT, tensors[it].shape)] for it in tensors
+    )
+    weights = [numpy_helper.from_array(layer.arguments[name].numpy(), name) for name in constants]
+    graph = helper.make_graph(
+        [helper.make_node(kind, ["x", *constants], ["y"], **attributes)], kind, inputs, outputs, weights
+    )
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 21)])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    bound = session.io_binding()
+    bound.bind_cpu_input("x", tensors["x"])
+    bound.bind_output("y", "cpu", 0, tensors["y"].dtype, tensors["y"].shape, tensors["y"].ctypes.data)
+    yield lambda: session.run_with_iobinding(bound)
+
+
+CONTENDERS = {"oneDNN": onednn, "PyTorch": pytorch, "ONNX Runtime": onnx_runtime, "polyop": polyop}
+
+if __name__ == "__main__":
+    name, threads = sys.argv[1], int(sys.argv[2])
+    # oneDNN may share PyTorch's OpenMP runtime, and so its number of threads.
+    torch.set_num_threads(threads if name in ("PyTorch", "oneDNN") else 1)
+    ways = (CONTENDERS[name](Layer(line), threads) for line in sys.stdin)
+    print(json.dumps([min(map(microseconds, each), default=None) for each in ways]))

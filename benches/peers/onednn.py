@@ -1,0 +1,130 @@
+"""oneDNN 3 through its C API. Primitives are made once; the numbers are those of `dnnl_types.h`."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_void_p
+from typing import Any
+
+import torch
+
+from .layer import Layer
+
+TRAINING, INFERENCE, BACKWARD = 64, 96, 128
+GLOBAL_STATISTICS, SCALE_AND_SHIFT = 1, 6
+MAXIMUM, AVERAGE = 0x1FF, 0x2FF
+SOURCE, DESTINATION, WORKSPACE, DIFF_SOURCE, DIFF_DESTINATION = 1, 17, 64, 129, 145
+PER_CHANNEL = (49, 50, 51, 52, 255, 256)
+QUERY_ARGUMENT = 255
+TYPES = {torch.float16: 1, torch.bfloat16: 2, torch.float32: 3}
+# Channels in blocks of 8 and of 16, by rank.
+BLOCKED = {3: (69, 56), 4: (102, 78), 5: (142, 121)}
+
+
+class Declined(Exception):
+    """oneDNN has no kernel for it."""
+
+
+class _Argument(ctypes.Structure):
+    _fields_ = (("role", c_int), ("memory", c_void_p))
+
+
+def _dims(values: Sequence[int]) -> Any:
+    return (c_int64 * 12)(*values)
+
+
+class OneDnn:
+    def __init__(self, library: str) -> None:
+        self.library = ctypes.CDLL(library)
+        self.library.dnnl_primitive_desc_query_md.restype = c_void_p
+        self.library.dnnl_memory_desc_get_size.restype = c_size_t
+        self.engine = self.create("engine_create", 1, c_size_t(0))
+        self.stream = self.create("stream_create", self.engine, 1)
+
+    def create(self, function: str, *arguments: Any) -> c_void_p:
+        created = c_void_p()
+        if getattr(self.library, f"dnnl_{function}")(byref(created), *arguments):
+            raise Declined(function)
+        return created
+
+    def describe(self, like: Any, shape: Sequence[int], tag: int | None) -> c_void_p:
+        head = len(shape), _dims(shape), TYPES[like.dtype]
+        if tag:
+            return self.create("memory_desc_create_with_tag", *head, tag)
+        dense = torch.empty(shape, device="meta")
+        if not like.is_contiguous():
+            dense = dense.movedim(1, -1).contiguous().movedim(-1, 1)
+        return self.create("memory_desc_create_with_strides", *head, _dims(dense.stride()))
+
+    def primitives(self, layer: Layer, x: c_void_p, y: c_void_p) -> list[c_void_p]:
+        """The layer's primitive descriptor, after that of the forward pass if it is a gradient."""
+        backward = layer.name.endswith("backward")
+        kind = TRAINING if backward or layer.arguments.get("training") else INFERENCE
+        if "batch_norm" in layer.name:
+            family, forward, gradient = "batch_normalization", [x, y], [BACKWARD, x, y, x]
+            rest = [c_float(1e-5), SCALE_AND_SHIFT | (kind == INFERENCE) * GLOBAL_STATISTICS]
+        else:
+            kernel, strides, padding = layer.windows()
+            family, forward = "pooling", [MAXIMUM if "max" in layer.name else AVERAGE, x, y]
+            gradient, rest = forward, [_dims(it) for it in (strides, kernel, [], padding, padding)]
+        first = self.create(
+            f"{family}_forward_primitive_desc_create", self.engine, kind, *forward, *rest, None
+        )
+        if not backward:
+            return [first]
+        return [
+            first,
+            self.create(
+                f"{family}_backward_primitive_desc_create", self.engine, *gradient, *rest, first, None
+            ),
+        ]
+
+    def prepare(self, layer: Layer, tag: int | None) -> Callable[[], object]:
+        """In the caller's layout, or in the blocked one of `tag` with the reorders on the clock."""
+        x, kept = layer.input, []
+
+        def memory(descriptor: c_void_p, dtype: Any) -> c_void_p:
+            count = self.library.dnnl_memory_desc_get_size(descriptor) // dtype.itemsize
+            kept.append(torch.rand(count + 1).add_(0.5).to(dtype))
+            return self.create("memory_create", descriptor, self.engine, c_void_p(kept[-1].data_ptr()))
+
+        def step(descriptor: c_void_p, memories: dict[int, c_void_p]) -> tuple[Any, ...]:
+            arguments = (_Argument * len(memories))(*memories.items())
+            return self.create("primitive_create", descriptor), self.stream, len(memories), arguments
+
+        shapes = [x.shape, x.shape if "batch_norm" in layer.name else layer.pooled_shape()]
+        own, callers = ([self.describe(x, shape, it) for shape in shapes] for it in (tag, None))
+        *earlier, last = self.primitives(layer, *own)
+        sides = {SOURCE: 0, DIFF_SOURCE: 0, DESTINATION: 1, DIFF_DESTINATION: 1}
+        memories: dict[int, c_void_p] = {}
+
+        def bind(descriptor: c_void_p) -> dict[int, c_void_p]:
+            used = {}
+            for role in (*sides, *PER_CHANNEL, WORKSPACE):
+                wanted = c_void_p(self.library.dnnl_primitive_desc_query_md(descriptor, QUERY_ARGUMENT, role))
+                if wanted and self.library.dnnl_memory_desc_get_size(wanted):
+                    if role not in memories:
+                        memories[role] = memory(wanted, x.dtype if role in sides else torch.float32)
+                    used[role] = memories[role]
+            return used
+
+        def execute(steps: list[tuple[Any, ...]]) -> None:
+            for arguments in steps:
+                if self.library.dnnl_primitive_execute(*arguments):
+                    raise Declined("primitive_execute")
+
+        # The forward pass leaves the gradient its workspace and statistics.
+        execute([step(descriptor, bind(descriptor)) for descriptor in earlier])
+        used = bind(last)
+        steps = [step(last, used)]
+        for role in sides.keys() & used.keys() if tag else ():
+            ends = [
+                (callers[sides[role]], memory(callers[sides[role]], x.dtype)),
+                (own[sides[role]], used[role]),
+            ]
+            is_read = role in (SOURCE, DIFF_DESTINATION)
+            (source, read), (destination, written) = ends if is_read else ends[::-1]
+            reorder = self.create(
+                "reorder_primitive_desc_create", source, self.engine, destination, self.engine, None
+            )
+            steps.insert(0 if is_read else len(steps), step(reorder, {SOURCE: read, DESTINATION: written}))
+        return lambda: (execute(steps), kept)  # type: ignore[func-returns-value]

@@ -1,0 +1,24 @@
+"""The exceptions that the native module raises."""
+
+
+class Error(Exception):
+    """A refusal. Unless an index in a tensor was out of range, the call has written nothing."""
+
+    __module__ = "polyop"
+
+    def __init__(self, message: str, operator: str | None = None, argument: str | None = None) -> None:
+        super().__init__(message)
+        self.operator = operator
+        """The operator that was called, if one was."""
+        self.argument = argument
+        """The argument at fault."""
+
+
+class Unsupported(Error):
+    """A valid request that polyop does not serve."""
+
+    __module__ = "polyop"
+
+
+class ExportError(Unsupported, BufferError):
+    """A tensor can't be shared in the way that a consumer asked. The protocols want a `BufferError` for that."""

@@ -1,0 +1,286 @@
+//! DLPack, in both directions, with legacy and versioned capsules.
+
+use std::{
+    ffi::{CStr, c_void},
+    ptr::null_mut,
+    sync::Arc,
+};
+
+use polyop::{DType, Error, Layout, MAX_RANK};
+use pyo3::{exceptions::PyTypeError, ffi, intern, prelude::*, types::IntoPyDict};
+
+use crate::{
+    error::{Failure, Outcome},
+    held::Held,
+};
+
+/// The device types whose memory the host can use: its own, and memory that CUDA or ROCm has pinned.
+pub(crate) const CPU: i32 = 1;
+const HOST_MEMORY: [i32; 3] = [CPU, 3, 11];
+
+const READ_ONLY: u64 = 1;
+const IS_COPIED: u64 = 2;
+
+/// Each dtype's type code. Its bits follow from its size.
+fn code(dtype: DType) -> u8 {
+    match dtype {
+        DType::U8 => 1,
+        DType::BF16 => 4,
+        DType::Bool => 6,
+        float if float.is_float() => 2,
+        _ => 0,
+    }
+}
+
+#[repr(C)]
+struct DlTensor {
+    data: *mut c_void,
+    device_type: i32,
+    device_id: i32,
+    ndim: i32,
+    code: u8,
+    bits: u8,
+    lanes: u16,
+    shape: *const i64,
+    strides: *const i64,
+    byte_offset: u64,
+}
+
+#[repr(C)]
+struct Legacy {
+    tensor: DlTensor,
+    context: *mut c_void,
+    deleter: Option<unsafe extern "C" fn(*mut Self)>,
+}
+
+#[repr(C)]
+struct Versioned {
+    version: [u32; 2],
+    context: *mut c_void,
+    deleter: Option<unsafe extern "C" fn(*mut Self)>,
+    flags: u64,
+    tensor: DlTensor,
+}
+
+/// What the two kinds of managed tensor have in common.
+trait Managed: Sized + 'static {
+    const NAME: &CStr;
+    const USED: &CStr;
+
+    fn new(tensor: DlTensor, flags: u64, deleter: unsafe extern "C" fn(*mut Self)) -> Self;
+
+    /// The tensor and its flags, unless they are laid out by another major version.
+    ///
+    /// # Safety
+    /// `this` must be a live managed tensor of any version.
+    unsafe fn contents<'a>(this: *const Self) -> Option<(&'a DlTensor, u64)>;
+
+    /// # Safety
+    /// As for `contents`. It is dead afterwards.
+    unsafe fn delete(this: *mut Self);
+}
+
+impl Managed for Legacy {
+    const NAME: &CStr = c"dltensor";
+    const USED: &CStr = c"used_dltensor";
+
+    fn new(tensor: DlTensor, _: u64, deleter: unsafe extern "C" fn(*mut Self)) -> Self {
+        Self { tensor, context: null_mut(), deleter: Some(deleter) }
+    }
+
+    unsafe fn contents<'a>(this: *const Self) -> Option<(&'a DlTensor, u64)> {
+        // SAFETY: it is live.
+        Some((unsafe { &(*this).tensor }, 0))
+    }
+
+    unsafe fn delete(this: *mut Self) {
+        // SAFETY: it is live, and this is its own deleter.
+        unsafe { (*this).deleter.inspect(|deleter| deleter(this)) };
+    }
+}
+
+impl Managed for Versioned {
+    const NAME: &CStr = c"dltensor_versioned";
+    const USED: &CStr = c"used_dltensor_versioned";
+
+    fn new(tensor: DlTensor, flags: u64, deleter: unsafe extern "C" fn(*mut Self)) -> Self {
+        Self { version: [1, 0], context: null_mut(), deleter: Some(deleter), flags, tensor }
+    }
+
+    unsafe fn contents<'a>(this: *const Self) -> Option<(&'a DlTensor, u64)> {
+        // SAFETY: it is live, and every version starts with its number.
+        unsafe { ((*this).version[0] == 1).then(|| (&(*this).tensor, (*this).flags)) }
+    }
+
+    unsafe fn delete(this: *mut Self) {
+        // SAFETY: it is live, and every version has its deleter here.
+        unsafe { (*this).deleter.inspect(|deleter| deleter(this)) };
+    }
+}
+
+/// A producer's tensor, given back when this is dropped.
+struct Consumed<M: Managed>(*mut M);
+
+// SAFETY: it is only deleted, which DLPack allows on any thread.
+unsafe impl<M: Managed> Send for Consumed<M> {}
+// SAFETY: `&self` gives access to nothing.
+unsafe impl<M: Managed> Sync for Consumed<M> {}
+
+impl<M: Managed> Drop for Consumed<M> {
+    fn drop(&mut self) {
+        // Not every producer's deleter attaches to the interpreter itself, or leaves a pending exception alone.
+        Python::try_attach(|_| {
+            let (mut class, mut value, mut traceback) = (null_mut(), null_mut(), null_mut());
+            // SAFETY: the thread is attached, and this owns the tensor.
+            #[allow(deprecated, reason = "its successor is not in Python 3.11")]
+            unsafe {
+                ffi::PyErr_Fetch(&mut class, &mut value, &mut traceback);
+                M::delete(self.0);
+                ffi::PyErr_Restore(class, value, traceback);
+            }
+        });
+    }
+}
+
+pub(crate) fn is_capsule(object: &Bound<'_, PyAny>) -> bool {
+    object.is_exact_instance_of::<pyo3::types::PyCapsule>()
+}
+
+/// The tensor of an object with `__dlpack__`.
+pub(crate) fn import(name: &str, object: &Bound<'_, PyAny>) -> Outcome<Held> {
+    let py = object.py();
+    let method = intern!(py, "__dlpack__");
+    let capsule =
+        match object.call_method(method, (), Some(&[(intern!(py, "max_version"), (1, 0))].into_py_dict(py)?))
+        {
+            // A producer from before the versions.
+            Err(error) if error.is_instance_of::<PyTypeError>(py) => object.call_method0(method),
+            capsule => capsule,
+        };
+    consume(
+        name,
+        &capsule.map_err(|cause| Failure::blaming(py, name, "can't be shared through DLPack", cause))?,
+    )
+}
+
+pub(crate) fn consume(name: &str, capsule: &Bound<'_, PyAny>) -> Outcome<Held> {
+    let held = consume_as::<Versioned>(name, capsule).or_else(|| consume_as::<Legacy>(name, capsule));
+    Ok(held.unwrap_or_else(|| {
+        Err(Error::invalid(name, "gave no DLPack capsule, or one that was used already"))
+    })?)
+}
+
+fn consume_as<M: Managed>(name: &str, capsule: &Bound<'_, PyAny>) -> Option<polyop::Result<Held>> {
+    // SAFETY: a capsule of this name holds a live `M`, and renaming it takes that over.
+    let (keeper, contents) = unsafe {
+        if ffi::PyCapsule_IsValid(capsule.as_ptr(), M::NAME.as_ptr()) == 0 {
+            return None;
+        }
+        let managed = ffi::PyCapsule_GetPointer(capsule.as_ptr(), M::NAME.as_ptr()).cast::<M>();
+        ffi::PyCapsule_SetName(capsule.as_ptr(), M::USED.as_ptr());
+        (Consumed(managed), M::contents(managed))
+    };
+    let refuse = |complaint: String| Some(Err(Error::unsupported(name, complaint)));
+    let Some((tensor, flags)) = contents else {
+        return refuse("has another major version of DLPack than 1".into());
+    };
+    let DlTensor { device_type, ndim, bits, lanes, .. } = *tensor;
+    if !HOST_MEMORY.contains(&device_type) {
+        return refuse(format!(
+            "is on a device of DLPack type {device_type}, which this build of polyop can't use"
+        ));
+    }
+    let described =
+        |dtype: &&DType| (code(**dtype), 8 * dtype.size_in_bytes(), 1) == (tensor.code, bits.into(), lanes);
+    let Some(&dtype) = DType::ALL.iter().find(described) else {
+        return refuse(format!(
+            "has elements of DLPack type {} with {bits} bits, which is none of polyop's dtypes",
+            tensor.code
+        ));
+    };
+    let Some(rank) =
+        usize::try_from(ndim).ok().filter(|&rank| rank <= MAX_RANK && (rank == 0 || !tensor.shape.is_null()))
+    else {
+        return refuse(format!("has {ndim} dimensions, but polyop takes 0 to {MAX_RANK}, with their sizes"));
+    };
+    // SAFETY: there are `rank` sizes, and as many strides unless those are null.
+    let list = |values: *const i64| (0..rank).map(move |dim| unsafe { values.add(dim).read() } as isize);
+    let shape: Vec<_> = list(tensor.shape).map(isize::cast_unsigned).collect();
+    let layout = if tensor.strides.is_null() {
+        Layout::contiguous(&shape)
+    } else {
+        Layout::new(&shape, &list(tensor.strides).collect::<Vec<_>>())
+    };
+
+    // What is written to a copy would be lost.
+    let (first, writable) = (
+        tensor.data.cast::<u8>().wrapping_add(tensor.byte_offset as usize),
+        flags & (READ_ONLY | IS_COPIED) == 0,
+    );
+    // SAFETY: the producer keeps the elements until its deleter runs.
+    Some(unsafe { Held::foreign(name, first, (dtype, layout), writable, Arc::new(keeper)) })
+}
+
+/// One allocation, which starts with what the consumer sees.
+#[repr(C)]
+struct Produced<M> {
+    managed: M,
+    dims: [[i64; MAX_RANK]; 2],
+    held: Held,
+}
+
+/// A capsule over `held`, which is a fresh copy if `copied`.
+pub(crate) fn export<'py>(
+    py: Python<'py>,
+    held: Held,
+    versioned: bool,
+    copied: bool,
+) -> Outcome<Bound<'py, PyAny>> {
+    if !versioned && !held.writable {
+        let complaint = "is read-only, which DLPack can say only from version 1 on";
+        return Err(Failure::Withheld(Error::unsupported("the tensor", complaint)));
+    }
+    let flags = if held.writable { 0 } else { READ_ONLY } | if copied { IS_COPIED } else { 0 };
+    Ok(if versioned { produce::<Versioned>(py, held, flags) } else { produce::<Legacy>(py, held, flags) }?)
+}
+
+fn produce<M: Managed>(py: Python<'_>, held: Held, flags: u64) -> PyResult<Bound<'_, PyAny>> {
+    unsafe extern "C" fn deleter<M>(managed: *mut M) {
+        // SAFETY: it is the start of the box that `produce` leaked, and DLPack deletes once.
+        drop(unsafe { Box::from_raw(managed.cast::<Produced<M>>()) });
+    }
+    unsafe extern "C" fn unless_consumed<M: Managed>(capsule: *mut ffi::PyObject) {
+        // SAFETY: while the capsule has its first name, it owns the tensor.
+        unsafe {
+            if ffi::PyCapsule_IsValid(capsule, M::NAME.as_ptr()) != 0 {
+                M::delete(ffi::PyCapsule_GetPointer(capsule, M::NAME.as_ptr()).cast());
+            }
+        }
+    }
+
+    let (spec, mut dims) = (held.raw.spec, [[0; MAX_RANK]; 2]);
+    for (dim, (&size, &stride)) in spec.shape().iter().zip(spec.strides()).enumerate() {
+        (dims[0][dim], dims[1][dim]) = (size as i64, stride as i64);
+    }
+    let produced = Box::into_raw(Box::<Produced<M>>::new_uninit()).cast::<Produced<M>>();
+    let shape =
+        produced.wrapping_byte_add(std::mem::offset_of!(Produced<M>, dims)).cast::<i64>().cast_const();
+    let tensor = DlTensor {
+        data: held.raw.memory.address().cast(),
+        device_type: CPU,
+        device_id: 0,
+        ndim: spec.rank() as i32,
+        code: code(spec.dtype()),
+        bits: 8 * spec.dtype().size_in_bytes() as u8,
+        lanes: 1,
+        shape,
+        strides: shape.wrapping_add(MAX_RANK),
+        byte_offset: 0,
+    };
+    // SAFETY: the allocation is ours until the capsule takes it over.
+    unsafe {
+        produced.write(Produced { managed: M::new(tensor, flags, deleter::<M>), dims, held });
+        let capsule = ffi::PyCapsule_New(produced.cast(), M::NAME.as_ptr(), Some(unless_consumed::<M>));
+        Bound::from_owned_ptr_or_err(py, capsule).inspect_err(|_| deleter::<M>(produced.cast()))
+    }
+}

@@ -1,0 +1,118 @@
+//! Memory that Python objects share: a tensor, and whatever keeps its elements alive.
+
+use std::{any::Any, sync::Arc};
+
+use polyop::{
+    Call, DType, Device, Error, Layout, TensorSpec, View,
+    memory::{Memory, RawTensor},
+    ops,
+};
+use pyo3::{intern, prelude::*};
+
+use crate::{
+    buffer, dlpack,
+    error::{Failure, Outcome},
+    tensor::Tensor,
+};
+
+/// Python's objects alias freely, so unlike a view this gives no exclusive access. A call checks its own tensors for
+/// overlap; as with NumPy, what other threads do to them meanwhile is the program's affair.
+#[derive(Clone)]
+pub(crate) struct Held {
+    pub raw: RawTensor,
+    pub writable: bool,
+    _keeper: Arc<dyn Any + Send + Sync>,
+}
+
+impl Held {
+    /// # Safety
+    /// `keeper` must keep the elements that `layout` has from `first` on readable, and writable if so marked.
+    pub(crate) unsafe fn foreign(
+        name: &str,
+        first: *mut u8,
+        (dtype, layout): (DType, polyop::Result<Layout>),
+        writable: bool,
+        keeper: Arc<dyn Any + Send + Sync>,
+    ) -> polyop::Result<Self> {
+        let layout =
+            layout.map_err(|error| Error::unsupported(name, format_args!("can't be a tensor: {error}")))?;
+        polyop::extend::ensure!(!first.is_null() || layout.is_empty(), name, "has no memory");
+        let raw = RawTensor::new(Memory::at(first), TensorSpec::new(dtype, layout));
+        Ok(Self { raw, writable: writable && !layout.may_overlap_itself(), _keeper: keeper })
+    }
+
+    pub(crate) fn owning(tensor: polyop::Tensor) -> Self {
+        Self { raw: *tensor.as_raw(), writable: true, _keeper: Arc::new(tensor) }
+    }
+
+    pub(crate) fn constant(tensor: polyop::Constant) -> Self {
+        Self { raw: *tensor.as_raw(), writable: false, _keeper: Arc::new(tensor) }
+    }
+
+    pub(crate) fn view(&self) -> View<'_> {
+        // SAFETY: the keeper holds the elements.
+        unsafe { View::from_raw(self.raw) }
+    }
+
+    /// A dense copy on `device` that keeps the order of the strides.
+    pub(crate) fn copy_to(&self, py: Python<'_>, device: Device) -> polyop::Result<polyop::Tensor> {
+        let spec = self.raw.spec.with_layout(self.raw.spec.to_dense()).with_device(device);
+        let (view, mut copy) = (self.view(), polyop::registry().allocate(&spec)?);
+        // Made before the interpreter is released, so that no fork finds the cache locked.
+        let instance = ops::Copy::make(ops::Copy::args(&view).out(&mut copy))?;
+        py.detach(|| instance.call(ops::Copy::args(&view).out(&mut copy)))?;
+        Ok(copy)
+    }
+}
+
+/// The argument `name`, without a copy if its strides are whole elements.
+pub(crate) struct Imported {
+    pub held: Held,
+    /// Where `held` was copied from, if it had to be.
+    pub original: Option<buffer::Exported>,
+}
+
+impl Imported {
+    pub(crate) fn new(name: &str, object: &Bound<'_, PyAny>) -> Outcome<Self> {
+        let py = object.py();
+        let whole = |held| Self { held, original: None };
+        if let Ok(tensor) = object.cast::<Tensor>() {
+            return Ok(whole(tensor.get().0.clone()));
+        }
+        if dlpack::is_capsule(object) {
+            return dlpack::consume(name, object).map(whole);
+        }
+        // The buffer protocol is the faster, and takes more of NumPy's arrays.
+        let has_dlpack = || object.hasattr(intern!(py, "__dlpack__"));
+        match buffer::Exported::of(object) {
+            Some(Ok(exported)) => return exported.import(py, name),
+            Some(Err(cause)) if !has_dlpack()? => {
+                return Err(Failure::blaming(py, name, "withholds its buffer", cause));
+            }
+            None if !has_dlpack()? => {
+                let complaint =
+                    format!("is {}, but must have __dlpack__ or the buffer protocol", describe(object));
+                return Err(Error::invalid(name, complaint).into());
+            }
+            _ => {}
+        }
+
+        // Two states of PyTorch's that DLPack can't tell.
+        let flag = |attribute| object.getattr_opt(attribute);
+        if flag(intern!(py, "is_neg"))?.map_or(Ok(false), |is_neg| is_neg.call0()?.is_truthy())? {
+            return Err(Error::unsupported(name, "is a lazily negated tensor: pass its resolve_neg()").into());
+        }
+        if flag(intern!(py, "requires_grad"))?.map_or(Ok(false), |requires| requires.is_truthy())? {
+            // Its values can be read. Writing them would go unseen by autograd.
+            let held = dlpack::import(name, &object.call_method0(intern!(py, "detach"))?)?;
+            return Ok(whole(Held { writable: false, ..held }));
+        }
+        dlpack::import(name, object).map(whole)
+    }
+}
+
+/// `None`, or `of type list`.
+pub(crate) fn describe(object: &Bound<'_, PyAny>) -> String {
+    let name = object.get_type().name().map(|name| name.to_string()).unwrap_or_default();
+    if object.is_none() { "None".into() } else { format!("of type {name}") }
+}

@@ -1,0 +1,57 @@
+//! `polyop._native`. It works from the schemas, so it knows every operator and names none.
+
+mod arguments;
+mod buffer;
+mod dlpack;
+mod error;
+mod held;
+mod operator;
+mod tensor;
+
+use pyo3::pymodule;
+
+#[pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    use crate::error::Outcome;
+    #[pymodule_export]
+    use crate::{
+        operator::{Instance, Operator, make, operators},
+        tensor::{Tensor, constant, copy_to, from_dlpack},
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// The names of the devices on this machine.
+    #[pyfunction]
+    fn devices() -> Vec<String> {
+        polyop::devices().iter().map(|info| info.device.to_string()).collect()
+    }
+
+    /// Sets how many threads a CPU call uses, the calling one included. Results do not depend on it.
+    #[pyfunction]
+    fn set_num_threads(n: &Bound<'_, PyAny>) -> Outcome<()> {
+        let refuse = |_| polyop::Error::invalid("n", format!("is {n}, but must be a positive integer"));
+        Ok(polyop::set_num_threads(n.extract().map_err(refuse)?)?)
+    }
+
+    /// How many threads a CPU call uses.
+    #[pyfunction]
+    fn num_threads() -> Outcome<usize> {
+        Ok(polyop::num_threads()?)
+    }
+
+    #[pyfunction]
+    fn cache_info() -> (u64, u64, usize, usize, usize, usize) {
+        let info = polyop::cache_info();
+        (info.hits, info.misses, info.entries, info.bytes, info.max_entries, info.max_bytes)
+    }
+
+    /// Empties the cache of instances, and frees this thread's workspace.
+    #[pyfunction]
+    fn clear_cache() {
+        polyop::clear_cache();
+    }
+}

@@ -1,0 +1,144 @@
+//! `polyop.Tensor`, and the functions that make one.
+
+use std::ffi::c_int;
+
+use polyop::{Device, Error};
+use pyo3::{
+    ffi,
+    prelude::*,
+    types::{IntoPyDict, PyMemoryView, PyTuple},
+};
+
+use crate::{
+    buffer, dlpack,
+    error::{Failure, Outcome},
+    held::{Held, Imported},
+};
+
+/// Strided elements on some device. NumPy and PyTorch take it without a copy.
+#[pyclass(frozen, weakref, module = "polyop")]
+pub(crate) struct Tensor(pub Held);
+
+fn parse_device(device: &Bound<'_, PyAny>) -> Outcome<Device> {
+    Ok(device.str()?.to_cow()?.parse()?)
+}
+
+#[pymethods]
+impl Tensor {
+    /// The size of each dimension.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.raw.spec.shape())
+    }
+
+    /// The stride of each dimension, in elements.
+    #[getter]
+    fn strides<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.raw.spec.strides())
+    }
+
+    /// The name of the elements' type, such as "f32" or "bf16".
+    #[getter]
+    fn dtype(&self) -> &'static str {
+        self.0.raw.spec.dtype().name()
+    }
+
+    /// The name of the device, such as "cpu".
+    #[getter]
+    fn device(&self) -> String {
+        self.0.raw.spec.device().to_string()
+    }
+
+    /// This tensor if it is on `device`, and otherwise a copy there.
+    fn to<'py>(this: &Bound<'py, Self>, device: &Bound<'_, PyAny>) -> Outcome<Bound<'py, Self>> {
+        let (py, held, device) = (this.py(), &this.get().0, parse_device(device)?);
+        if device == held.raw.spec.device() {
+            return Ok(this.clone());
+        }
+        Ok(Bound::new(py, Self(Held::owning(held.copy_to(py, device)?)))?)
+    }
+
+    #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        stream: Option<Bound<'_, PyAny>>,
+        max_version: Option<(u32, u32)>,
+        dl_device: Option<(i32, i32)>,
+        copy: Option<bool>,
+    ) -> Outcome<Bound<'py, PyAny>> {
+        if stream.is_some() {
+            return Err(Failure::Withheld(Error::invalid("stream", "is given, but the CPU has none")));
+        }
+        if dl_device.is_some_and(|device| device != self.__dlpack_device__()) {
+            return Err(Failure::Withheld(Error::unsupported("dl_device", "is not the tensor's own device")));
+        }
+        let copied = copy == Some(true);
+        let held = if copied { Held::owning(self.0.copy_to(py, Device::Cpu)?) } else { self.0.clone() };
+        dlpack::export(py, held, max_version.is_some_and(|(major, _)| major >= 1), copied)
+    }
+
+    fn __dlpack_device__(&self) -> (i32, i32) {
+        (dlpack::CPU, 0)
+    }
+
+    #[pyo3(signature = (dtype=None, copy=None))]
+    fn __array__<'py>(
+        this: &Bound<'py, Self>,
+        dtype: Option<Bound<'py, PyAny>>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, buffer) = (this.py(), PyMemoryView::from(this)?);
+        let numpy = py.import("numpy")?;
+        match copy {
+            None => numpy.call_method1("asarray", (buffer, dtype)),
+            Some(copy) => {
+                numpy.call_method("array", (buffer, dtype), Some(&[("copy", copy)].into_py_dict(py)?))
+            }
+        }
+    }
+
+    unsafe fn __getbuffer__(this: Bound<'_, Self>, view: *mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
+        // SAFETY: Python passes a view to fill, and releases it if this succeeds.
+        unsafe {
+            (*view).obj = std::ptr::null_mut();
+            Ok(buffer::export(&this, &this.get().0, view, flags)?)
+        }
+    }
+
+    unsafe fn __releasebuffer__(&self, view: *mut ffi::Py_buffer) {
+        // SAFETY: Python passes a view that `__getbuffer__` filled.
+        unsafe { buffer::release(view) }
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<polyop.Tensor {} on {}>", self.0.raw.spec, self.device())
+    }
+}
+
+/// Wraps anything with `__dlpack__` or the buffer protocol, without a copy. The memory lives as long as the wrapper.
+#[pyfunction]
+pub(crate) fn from_dlpack(x: &Bound<'_, PyAny>) -> Outcome<Tensor> {
+    match Imported::new("x", x)? {
+        Imported { held, original: None } => Ok(Tensor(held)),
+        _ => {
+            Err(Error::unsupported("x", "has strides that are no whole elements: copy it with polyop.tensor")
+                .into())
+        }
+    }
+}
+
+/// A dense copy of `x` on `device`, or on its own. It keeps the order of the strides.
+#[pyfunction(name = "tensor", signature = (x, device=None))]
+pub(crate) fn copy_to(x: &Bound<'_, PyAny>, device: Option<&Bound<'_, PyAny>>) -> Outcome<Tensor> {
+    let held = Imported::new("x", x)?.held;
+    let device = device.map_or(Ok(held.raw.spec.device()), parse_device)?;
+    Ok(Tensor(Held::owning(held.copy_to(x.py(), device)?)))
+}
+
+/// A read-only copy of `x`, which polyop knows will never change.
+#[pyfunction]
+pub(crate) fn constant(x: &Bound<'_, PyAny>) -> Outcome<Tensor> {
+    let held = Imported::new("x", x)?.held;
+    Ok(Tensor(Held::constant(held.copy_to(x.py(), held.raw.spec.device())?.into_constant())))
+}

@@ -1,0 +1,147 @@
+"""Every operator against PyTorch, which runs in f64 on dense copies."""
+
+import inspect
+import random
+
+import polyop
+import pytest
+import torch
+from oracles import ORACLES, aten
+
+CASES = 150
+TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
+IN_ATEN = [name for name in polyop.ops.__all__ if hasattr(aten, name) and name != "copy"]
+
+
+def relaid(x, rng):
+    """The same values, perhaps channels-last, in another order, or with gaps."""
+    order = list(range(x.dim()))
+    match rng.randrange(5):
+        case 0 | 1 if x.dim() > 2:
+            order.append(order.pop(1))
+        case 2:
+            rng.shuffle(order)
+        case 3 if x.dim():
+            return x.repeat_interleave(2, -1)[..., ::2]
+    return (
+        x.permute(order)
+        .clone(memory_format=torch.contiguous_format)
+        .permute([order.index(i) for i in range(x.dim())])
+    )
+
+
+def mapped(arguments, function):
+    return {key: function(value) if torch.is_tensor(value) else value for key, value in arguments.items()}
+
+
+def as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
+
+
+def assert_matches(ours, theirs, dtype, context):
+    assert (ours is None) == (theirs is None), context
+    if ours is not None:
+        ours = torch.from_dlpack(ours)
+        tolerance = TOLERANCES.get(ours.dtype, 0)
+        # Sums cancel, so what the accumulator loses is measured against the largest result.
+        largest = theirs.nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0
+        floor = (
+            TOLERANCES[torch.float64 if dtype == torch.float64 else torch.float32]
+            * max(1, largest)
+            * bool(tolerance)
+        )
+        close = {
+            "rtol": tolerance,
+            "atol": floor,
+            "equal_nan": True,
+            "msg": lambda text: f"{text}\n{context}",
+        }
+        torch.testing.assert_close(ours.to(theirs.dtype), theirs, **close)
+
+
+def check(name, seed, implementation):
+    """Whether the problem was valid."""
+    rng = random.Random(f"{name} {seed}")
+    torch.manual_seed(seed)
+    draw, compute = ORACLES[name]
+    dtype = rng.choice(list(TOLERANCES))
+    rounded = mapped(draw(name, rng), lambda x: x.to(dtype) if x.is_floating_point() else x)
+    ours = mapped(rounded, lambda x: relaid(x, rng))
+    theirs = mapped(rounded, lambda x: x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True))
+    context = f"seed {seed}: {mapped(ours, lambda x: polyop.from_dlpack(x))}"
+
+    def call():
+        return as_tuple(getattr(polyop.ops, name)(**ours, implementation=implementation))
+
+    try:
+        expected = as_tuple(compute(**theirs))
+    except (RuntimeError, ValueError):
+        with pytest.raises(polyop.Error):
+            print(context, call())
+        return False
+    try:
+        results = call()
+    except polyop.Error as error:
+        assert "wholly in the padding" in str(error) and expected[0].isneginf().any() | (
+            not expected[0].numel()
+        ), context
+        return False
+
+    for found, wanted in zip(results, expected, strict=True):
+        assert_matches(found, wanted, dtype, context)
+    # Running statistics have moved alike, and nothing else has.
+    for key, tensor in ours.items():
+        if torch.is_tensor(tensor):
+            assert_matches(tensor, theirs[key], dtype, f"{key} after {context}")
+    return True
+
+
+@pytest.mark.parametrize("implementation", ["reference", None])
+@pytest.mark.parametrize("name", polyop.ops.__all__)
+def test_the_operator_gives_what_pytorch_gives_and_refuses_what_it_refuses(name, implementation):
+    assert name in ORACLES, f"{name} needs an entry in oracles.py"
+    valid = sum(check(name, seed, implementation) for seed in range(CASES))
+    assert valid > CASES // 8
+
+
+@pytest.mark.parametrize("name", IN_ATEN)
+def test_the_operator_has_atens_arguments_in_order_with_its_defaults(name):
+    *ours, _out, _implementation = inspect.signature(getattr(polyop.ops, name)).parameters.values()
+    theirs = getattr(aten, name).default._schema.arguments
+    assert [parameter.name for parameter in ours] == [argument.name for argument in theirs]
+
+    def distinct(default):
+        return set(default) if isinstance(default, list | tuple) else {default}
+
+    for parameter, argument in zip(ours, theirs, strict=True):
+        if argument.has_default_value():
+            assert distinct(parameter.default) == distinct(argument.default_value)
+
+
+@pytest.mark.parametrize("implementation", ["reference", None])
+def test_casts_round_as_pytorchs_do(implementation):
+    dtypes = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "f64": torch.float64}
+    dtypes |= {
+        "i8": torch.int8,
+        "u8": torch.uint8,
+        "i32": torch.int32,
+        "i64": torch.int64,
+        "bool": torch.bool,
+    }
+    torch.manual_seed(0)
+    for source in dtypes.values():
+        # A float that is out of an integer's range has no defined cast in PyTorch.
+        x = torch.rand(5000) * 127 if source.is_floating_point else torch.randint(-60000, 60000, [5000])
+        x = x.to(source)
+        for name, target in dtypes.items():
+            found = torch.from_dlpack(polyop.ops.copy(x, name, implementation=implementation))
+            assert found.dtype == target and torch.equal(found, x.to(target)), (source, target)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32])
+def test_integer_pooling_is_pytorchs_float_pooling_rounded(dtype):
+    torch.manual_seed(0)
+    x = torch.randint(torch.iinfo(dtype).min, torch.iinfo(dtype).max, [2, 5, 11, 20], dtype=dtype)
+    for name in ["max_pool2d", "avg_pool2d"]:
+        expected = getattr(aten, name)(x.double(), [2, 3], [1, 2], [1, 1]).round().to(dtype)
+        assert torch.equal(torch.from_dlpack(getattr(polyop.ops, name)(x, [2, 3], [1, 2], [1, 1])), expected)

@@ -1,0 +1,51 @@
+//! The virtual environment in `target/venv`, which holds the Python tools, the oracle and the peers.
+
+use std::{fs, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result};
+
+use crate::{command, root, run};
+
+pub(crate) struct Environment {
+    python: PathBuf,
+}
+
+impl Environment {
+    /// Creates the environment if need be, and installs `packages` at the versions of `constraints.txt`.
+    pub(crate) fn with(packages: &[&str]) -> Result<Self> {
+        let (system, inside) =
+            if cfg!(windows) { ("python", "Scripts/python.exe") } else { ("python3", "bin/python") };
+        let environment = Self { python: root().join("target/venv").join(inside) };
+        // uv installs PyTorch in a tenth of pip's time.
+        if !environment.python("-m uv --version").output().is_ok_and(|output| output.status.success()) {
+            run(&mut command(system, "-m venv target/venv"))
+                .context("Python 3.11 or later, with venv, is needed")?;
+            run(&mut environment.python("-m pip install --quiet uv"))?;
+        }
+        run(environment.install("--constraint xtask/constraints.txt maturin").args(packages))?;
+        Ok(environment)
+    }
+
+    pub(crate) fn python(&self, arguments: &str) -> Command {
+        command(&self.python, arguments)
+    }
+
+    fn install(&self, arguments: &str) -> Command {
+        let mut command = self.python(&format!("-m uv pip install --quiet {arguments}"));
+        command.arg("--python").arg(&self.python);
+        command
+    }
+
+    /// Builds the wheel with maturin's `options`, and installs it.
+    pub(crate) fn install_polyop(&self, options: &str) -> Result<()> {
+        let wheels = root().join("target/wheel");
+        if wheels.exists() {
+            fs::remove_dir_all(&wheels)?;
+        }
+        run(&mut self.python(&format!(
+            "-m maturin build --locked --out target/wheel --compatibility linux {options}"
+        )))?;
+        let wheel = fs::read_dir(wheels)?.next().context("maturin built no wheel")??;
+        run(self.install("--reinstall --no-deps --no-cache").arg(wheel.path()))
+    }
+}
