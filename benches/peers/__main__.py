@@ -77,7 +77,8 @@ def main() -> None:
     hardware = machine.splitlines()[0].removeprefix("cpu").strip().rsplit(",", 1)[0]
     onednn = Path(os.environ["DNNL_LIBRARY"]).resolve().name.partition(".so.")[2]
     report = (
-        f"{hardware}, threads: {threads}. oneDNN {onednn}, PyTorch {version('torch')}, ONNX Runtime {version('onnxruntime')}.\n"
+        f"{hardware}, threads: {threads}. oneDNN {onednn},"
+        f" PyTorch {version('torch')}, ONNX Runtime {version('onnxruntime')}.\n"
         f"Over the fastest peer of each layer: **{geometric_mean(ratios):.2f}×** in geometric mean,"
         f" and {min(ratios):.2f}× at worst.\n\n{table(lines, rows)}\n\n"
         f"A call from Python on a tiny tensor:\n\n{table(TINY, [pooling, normalization])}\n"

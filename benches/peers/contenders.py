@@ -1,6 +1,7 @@
 """Times one library, in a process of its own so that no other pool spins beside it.
 
-Arguments: the contender and the number of threads. It reads workload lines, and prints a JSON list of microseconds.
+Its arguments are the contender and the number of threads. It reads lines of the workloads, and prints a JSON
+list of microseconds.
 """
 
 import json
@@ -51,9 +52,8 @@ def polyop(layer: Layer, threads: int) -> Ways:
 def onednn(layer: Layer, _threads: int) -> Ways:
     library = OneDnn(os.environ["DNNL_LIBRARY"])
     # A CPU has kernels for one size of block. For the other, oneDNN takes seconds in its reference code.
-    blocked = BLOCKED.get(layer.input.dim(), (None, None))[
-        torch.backends.cpu.get_cpu_capability() == "AVX512"
-    ]
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    blocked = BLOCKED[layer.input.dim()][wide] if layer.input.dim() in BLOCKED else None
     for tag in {None, blocked if layer.input.is_contiguous() else None}:
         with suppress(Declined):
             yield library.prepare(layer, tag)

@@ -31,7 +31,7 @@ class Layer:
             it.name: _value(str(it.type), texts[it.name]) if it.name in texts else it.default_value
             for it in self.aten.default._schema.arguments
         }
-        self.input = self.arguments.get("self", self.arguments.get("input"))
+        self.input: Any = self.arguments.get("self", self.arguments.get("input"))
         if self.arguments.get("running_var") is not None:
             self.arguments["running_var"].abs_()
         if "indices" in self.arguments:

@@ -57,6 +57,8 @@ class OneDnn:
 
     def primitives(self, layer: Layer, x: c_void_p, y: c_void_p) -> list[c_void_p]:
         """The layer's primitive descriptor, after that of the forward pass if it is a gradient."""
+        forward: list[Any]
+        gradient: list[Any]
         backward = layer.name.endswith("backward")
         kind = TRAINING if backward or layer.arguments.get("training") else INFERENCE
         if "batch_norm" in layer.name:
@@ -88,7 +90,7 @@ class OneDnn:
             return self.create("memory_create", descriptor, self.engine, c_void_p(kept[-1].data_ptr()))
 
         def step(descriptor: c_void_p, memories: dict[int, c_void_p]) -> tuple[Any, ...]:
-            arguments = (_Argument * len(memories))(*memories.items())
+            arguments = (_Argument * len(memories))(*(_Argument(*item) for item in memories.items()))
             return self.create("primitive_create", descriptor), self.stream, len(memories), arguments
 
         shapes = [x.shape, x.shape if "batch_norm" in layer.name else layer.pooled_shape()]

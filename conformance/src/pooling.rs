@@ -31,9 +31,20 @@ fn dims_of(schema: &Schema) -> Option<usize> {
 
 /// The arguments that place the windows over `sizes`, for those parameters that `schema` has.
 fn draw_windows(schema: &Schema, sizes: &[usize], maxima: bool, draw: &mut Draw) -> Vec<String> {
-    let (mut kernel, mut strides, mut begin, mut end, mut dilation, mut output) = Default::default();
+    let [mut kernel, mut strides, mut begin, mut end, mut dilation, mut output]: [Vec<usize>; 6] =
+        Default::default();
     let (global, plain) = (draw.chance(0.1), draw.chance(0.5));
+    // The windows of real models have kernels of their own, which independent draws for each axis would seldom reach.
+    let usual =
+        [(2, 2, 0), (4, 4, 0), (3, 3, 0), (3, 2, 1), (3, 2, 0), (3, 1, 1), (5, 1, 2), (7, 1, 3), (2, 1, 1)];
+    let usual = draw.chance(0.4).then(|| draw.pick(&usual));
     for &size in sizes {
+        if let Some((taps, stride, padding)) = usual {
+            let fields = [&mut kernel, &mut strides, &mut begin, &mut end, &mut dilation, &mut output];
+            let values = [taps, stride, padding, (taps - 1 - padding).min(padding), 1, size.div_ceil(stride)];
+            fields.into_iter().zip(values).for_each(|(field, value)| field.push(value));
+            continue;
+        }
         let taps =
             [2, 3, 3, draw.between(1, 7), draw.size(size.min(if sizes.len() == 1 { 300 } else { 24 }))]
                 [draw.between(0, 4)];
@@ -41,19 +52,16 @@ fn draw_windows(schema: &Schema, sizes: &[usize], maxima: bool, draw: &mut Draw)
         let padding = |draw: &mut Draw| {
             if global { 0 } else { [0, taps / 2, draw.between(0, taps - 1)][draw.between(0, 2)] }
         };
-        Vec::push(&mut kernel, taps);
-        Vec::push(&mut strides, [1, 2, 2, taps, draw.between(1, 6)][draw.between(0, 4)]);
-        Vec::push(&mut begin, padding(draw));
-        Vec::push(&mut end, padding(draw));
-        Vec::push(&mut dilation, if plain || global { 1 } else { draw.pick(&[1, 1, 2, 3]) });
-        Vec::push(
-            &mut output,
-            if global {
-                1
-            } else {
-                [1, draw.size(size), size / 2, size + draw.between(0, 3)][draw.between(0, 3)]
-            },
-        );
+        kernel.push(taps);
+        strides.push([1, 2, 2, taps, draw.between(1, 6)][draw.between(0, 4)]);
+        begin.push(padding(draw));
+        end.push(padding(draw));
+        dilation.push(if plain || global { 1 } else { draw.pick(&[1, 1, 2, 3]) });
+        output.push(if global {
+            1
+        } else {
+            [1, draw.size(size), size / 2, size + draw.between(0, 3)][draw.between(0, 3)]
+        });
     }
     let halves: Vec<_> = begin.iter().zip(&kernel).map(|(&begin, kernel)| begin.min(kernel / 2)).collect();
     let average = draw.pick(&["avg_include_padding", "avg_exclude_padding"]);

@@ -69,8 +69,9 @@ fn onednn() -> Result<PathBuf> {
     let prefix = root().join("target/onednn");
     let library = prefix.join("lib").join(format!("libdnnl{}", std::env::consts::DLL_SUFFIX));
     if !library.exists() {
-        run(command("micromamba", "create --quiet --yes --channel conda-forge onednn=3.*=omp* --prefix").arg(prefix))
-            .context("oneDNN 3 is needed: install micromamba, or set DNNL_LIBRARY to the library's path")?;
+        run(command("micromamba", "create --quiet --yes --channel conda-forge onednn=3.*=omp* --prefix")
+            .arg(prefix))
+        .context("oneDNN 3 is needed: install micromamba, or set DNNL_LIBRARY to the library's path")?;
     }
     Ok(library)
 }

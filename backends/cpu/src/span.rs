@@ -50,6 +50,20 @@ impl<'a, T: Copy> Span<'a, T> {
         Self { first: self.pointer(at, len), len, ..self }
     }
 
+    /// Asks for the line of the element at `at`, which need not exist. A kernel that reads in one pass and computes in
+    /// another does this in the second, or memory would stand idle meanwhile.
+    #[inline(always)]
+    pub(crate) fn prefetch(self, at: usize) {
+        // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(
+                self.first.wrapping_add(at).cast(),
+            );
+        }
+        let _ = at;
+    }
+
     #[inline(always)]
     pub(crate) fn get(self, at: usize) -> T {
         // SAFETY: the element is in the span.

@@ -21,4 +21,4 @@ class Unsupported(Error):
 
 
 class ExportError(Unsupported, BufferError):
-    """A tensor can't be shared in the way that a consumer asked. The protocols want a `BufferError` for that."""
+    """A tensor can't be shared as a consumer asked. The protocols want a `BufferError` for that."""

@@ -1,7 +1,8 @@
 """Every operator.
 
-Each also takes `out=`, which is what an earlier call returned or arrays of your own, and `implementation=`, which is
-an index or a name such as "reference". Passing an input as its result's `out` works in place, where the operator can.
+Each also takes `out=`, which is what an earlier call returned or arrays of your own, and `implementation=`,
+which is an index or a name such as "reference". Passing an input as its result's `out` works in place, where
+the operator can.
 """
 
 from . import _native, _signatures

@@ -162,7 +162,7 @@ impl<'py> Arguments<'py> {
         let parameters = self.schema.parameters();
         let (parameter, name) = (&parameters[position], parameters[position].name());
         let imported = Imported::new(name, &object)?;
-        let (raw, writable) = (imported.held.raw, imported.held.writable);
+        let (raw, writable) = (&imported.held.raw, imported.held.writable);
         ensure!(
             writable || !parameter.is_result(),
             name,
@@ -170,9 +170,10 @@ impl<'py> Arguments<'py> {
         );
 
         let same = |input: &&mut Given<'_>| {
-            let theirs = input.imported.held.raw;
+            let theirs = &input.imported.held.raw;
             parameters[input.position].overwritten_by() == Some(position)
-                && (theirs.memory.address(), theirs.spec) == (raw.memory.address(), raw.spec)
+                && theirs.memory.address() == raw.memory.address()
+                && theirs.spec == raw.spec
                 && input.imported.held.writable
         };
         let in_place = self.tensors.iter_mut().find(same).map(|input| input.lent_mutably = true).is_some();
@@ -230,7 +231,7 @@ impl<'py> Arguments<'py> {
         let name = |given: &Given<'_>| self.schema.parameters()[given.position].name();
         for written in passed().rev().filter(|given| problem.writes(given.position)) {
             for other in passed().filter(|other| !std::ptr::eq(*other, written)) {
-                let apart = !written.imported.held.raw.may_overlap(&other.imported.held.raw);
+                let apart = !written.imported.held.may_overlap(&other.imported.held);
                 ensure!(apart, name(written), "is written, but overlaps {}", name(other));
             }
         }

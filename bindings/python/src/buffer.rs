@@ -3,7 +3,6 @@
 use std::{
     ffi::{CStr, c_char, c_int},
     ptr::null_mut,
-    sync::Arc,
 };
 
 use polyop::{DType, Error, Layout, Tensor};
@@ -114,10 +113,8 @@ impl Exported {
             None => Layout::contiguous(&shape),
         };
         // SAFETY: the exporter keeps the elements until the buffer is released.
-        Ok(Imported {
-            held: unsafe { Held::foreign(name, first, (dtype, layout), writable, Arc::new(self)) }?,
-            original: None,
-        })
+        let held = unsafe { Held::foreign(name, first, (dtype, layout), writable, self) }?;
+        Ok(Imported { held, original: None })
     }
 
     /// Puts back the copy that [`Self::import`] made.

@@ -3,7 +3,6 @@
 use std::{
     ffi::{CStr, c_void},
     ptr::null_mut,
-    sync::Arc,
 };
 
 use polyop::{DType, Error, Layout, MAX_RANK};
@@ -218,7 +217,7 @@ fn consume_as<M: Managed>(name: &str, capsule: &Bound<'_, PyAny>) -> Option<poly
         flags & (READ_ONLY | IS_COPIED) == 0,
     );
     // SAFETY: the producer keeps the elements until its deleter runs.
-    Some(unsafe { Held::foreign(name, first, (dtype, layout), writable, Arc::new(keeper)) })
+    Some(unsafe { Held::foreign(name, first, (dtype, layout), writable, keeper) })
 }
 
 /// One allocation, which starts with what the consumer sees.

@@ -1,6 +1,9 @@
 //! Memory that Python objects share: a tensor, and whatever keeps its elements alive.
 
-use std::{any::Any, sync::Arc};
+use std::{
+    ops::{Deref, Range},
+    sync::Arc,
+};
 
 use polyop::{
     Call, DType, Device, Error, Layout, TensorSpec, View,
@@ -19,12 +22,39 @@ use crate::{
 /// overlap; as with NumPy, what other threads do to them meanwhile is the program's affair.
 #[derive(Clone)]
 pub(crate) struct Held {
-    pub raw: RawTensor,
+    /// Shared, since a call moves its arguments about several times.
+    elements: Arc<Elements<dyn Send + Sync>>,
     pub writable: bool,
-    _keeper: Arc<dyn Any + Send + Sync>,
+}
+
+pub(crate) struct Elements<Keeper: ?Sized> {
+    pub raw: RawTensor,
+    /// The addresses between which they lie.
+    bounds: Range<usize>,
+    _keeper: Keeper,
+}
+
+impl Deref for Held {
+    type Target = Elements<dyn Send + Sync>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.elements
+    }
 }
 
 impl Held {
+    fn new(raw: RawTensor, writable: bool, keeper: impl Send + Sync + 'static) -> Self {
+        let (address, extent) = (raw.memory.address().addr(), raw.spec.extent_in_bytes());
+        let bounds = address.wrapping_add_signed(extent.start)..address.wrapping_add_signed(extent.end);
+        Self { elements: Arc::new(Elements { raw, bounds, _keeper: keeper }), writable }
+    }
+
+    pub(crate) fn may_overlap(&self, other: &Self) -> bool {
+        self.bounds.start < other.bounds.end
+            && other.bounds.start < self.bounds.end
+            && self.raw.may_overlap(&other.raw)
+    }
+
     /// # Safety
     /// `keeper` must keep the elements that `layout` has from `first` on readable, and writable if so marked.
     pub(crate) unsafe fn foreign(
@@ -32,21 +62,21 @@ impl Held {
         first: *mut u8,
         (dtype, layout): (DType, polyop::Result<Layout>),
         writable: bool,
-        keeper: Arc<dyn Any + Send + Sync>,
+        keeper: impl Send + Sync + 'static,
     ) -> polyop::Result<Self> {
         let layout =
             layout.map_err(|error| Error::unsupported(name, format_args!("can't be a tensor: {error}")))?;
         polyop::extend::ensure!(!first.is_null() || layout.is_empty(), name, "has no memory");
         let raw = RawTensor::new(Memory::at(first), TensorSpec::new(dtype, layout));
-        Ok(Self { raw, writable: writable && !layout.may_overlap_itself(), _keeper: keeper })
+        Ok(Self::new(raw, writable && (layout.is_dense() || !layout.may_overlap_itself()), keeper))
     }
 
     pub(crate) fn owning(tensor: polyop::Tensor) -> Self {
-        Self { raw: *tensor.as_raw(), writable: true, _keeper: Arc::new(tensor) }
+        Self::new(*tensor.as_raw(), true, tensor)
     }
 
     pub(crate) fn constant(tensor: polyop::Constant) -> Self {
-        Self { raw: *tensor.as_raw(), writable: false, _keeper: Arc::new(tensor) }
+        Self::new(*tensor.as_raw(), false, tensor)
     }
 
     pub(crate) fn view(&self) -> View<'_> {

@@ -60,12 +60,17 @@ impl<T: Element, const WITH_DY: bool> Affine<'_, T, WITH_DY> {
     fn columns<V: Vector>(self, plan: &Plan, tile: &Tile, coefficients: &Coefficients<V::Scalar>) {
         let (runs, mut scratch) = (plan.runs(tile, MAX_COLUMNS / 2), Scratch::take());
         let mut columns: Coefficients<V::Scalar> = scratch.arrays(runs.len);
-        for (per_channel, columns) in coefficients.iter().zip(&mut columns).take(3 + usize::from(WITH_DY)) {
+        let expands = runs.len > tile.channels.len();
+        for (per_channel, columns) in
+            coefficients.iter().zip(&mut columns).take(3 + usize::from(WITH_DY)).filter(|_| expands)
+        {
             expand(per_channel, plan.inner, columns);
         }
+        let columns: [&[V::Scalar]; 4] =
+            std::array::from_fn(|k| if expands { &*columns[k] } else { &*coefficients[k] });
         for run in 0..runs.total() {
             let (first, len) = runs.get(run);
-            let columns = columns.each_ref().map(|columns| Span::new(&columns[..len]));
+            let columns = columns.map(|columns| Span::new(&columns[..len]));
             self.run(
                 plan,
                 (first, len),

@@ -17,6 +17,8 @@ pub(super) const MAX_COLUMNS: usize = 1024;
 /// Planes shorter than this would spend most of their time on tails.
 const SHORT_PLANE: usize = 2 * MAX_LANES;
 
+const MANY_ROWS: usize = 16;
+
 /// A task's input: a few microseconds of work, which is worth handing to a thread that is awake.
 const TASK_BYTES: usize = 48 << 10;
 
@@ -82,7 +84,12 @@ impl Plan {
         let (outer, bytes) = (values / inner, dtype.size_in_bytes() * inputs);
         let channel_bytes = (values * bytes).max(1);
 
-        let walk = if inner < SHORT_PLANE { Walk::Columns } else { Walk::Planes };
+        // Columns have coefficients to spread out, which a few rows don't repay.
+        let walk = if inner < if outer < MANY_ROWS { MAX_LANES } else { SHORT_PLANE } {
+            Walk::Columns
+        } else {
+            Walk::Planes
+        };
         let widest = match walk {
             Walk::Columns => MAX_COLUMNS / inner,
             // Enough channels to make a task, and to read whole pages of short planes while the group still fits

@@ -8,14 +8,17 @@ use super::{
 };
 use crate::{
     scratch::Scratch,
-    simd::{At, Lane, Taps, Vector, each_vector, fold_run, unrolled},
+    simd::{At, Lane, Taps, Vector, fold_run, unrolled},
     span::{Span, SpanMut},
 };
 
 /// A window with more taps than this is taken a few taps at a time through all channels, since walking all of it for
 /// each vector would defeat the prefetcher. Summing in batches is also more accurate.
 const MOST_TAPS_AT_ONCE: usize = 27;
-const BATCH: usize = 8;
+const BATCH: usize = 4;
+
+/// Neighbouring pixels of few channels are joined into runs of about this many elements.
+const RUN: usize = 256;
 
 #[inline(always)]
 pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
@@ -32,7 +35,7 @@ pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
             let taps = row.whole(window.first * channels + tile.channels.start, window.taps);
             let divisor = V::splat(divisor.mul(Lane::of(plan.geometry.count(&window))));
             let finish = Finish { out: out.slice(row.output + x * channels + tile.channels.start, len), divisor };
-            unrolled!(taps, N in [1, 2, 2] | [1, 3, 3] => {
+            unrolled!(taps, N in [1, 2, 2] | [1, 3, 3] | [2, 2, 2] | [3, 3, 3] => {
                 if taps.counts.iter().product::<usize>() <= MOST_TAPS_AT_ONCE {
                     fold_run::<V, T, N>(input, &taps, len, R::combine, #[inline(always)] |at, folded| finish.store::<R>(at, folded));
                 } else {
@@ -64,39 +67,73 @@ fn in_batches<'a, V: Vector, T: Element, R: Reduction>(
     len: usize,
     scratch: &'a mut Scratch,
 ) -> Span<'a, V::Scalar> {
-    // Sums go to `block` and `next` in turn, since the last vector of a run may repeat lanes.
-    let [mut block, mut next, total] = scratch.arrays(len).map(SpanMut::new);
+    let ([zs, ys, xs], [z_step, y_step, x_step]) = (taps.counts, taps.steps);
+    let joined = if x_step == len { (RUN / len).min(xs / BATCH).max(1) } else { 1 };
+    let (run, runs) = (joined * len, xs / joined);
+    let [block, total] = scratch.arrays(run).map(SpanMut::new);
     block.fill(R::identity());
     total.fill(R::identity());
-    let ([zs, ys, xs], [z_step, y_step, x_step]) = (taps.counts, taps.steps);
-    let batch = xs.div_ceil(xs.div_ceil(BATCH));
-    // As many blocks as there are batches in each keeps both sums short.
-    let batches = zs * ys * xs.div_ceil(batch);
-    let (per_block, mut done) = (batches.isqrt().max(2 * BATCH), 0);
-    for row in (0..zs).flat_map(|z| (0..ys).map(move |y| z * z_step + y * y_step)) {
-        for x in (0..xs).step_by(batch) {
-            let some = Taps::line(taps.first + row + x * x_step, batch.min(xs - x), x_step);
-            fold_run::<V, T, 4>(
-                input,
-                &some,
-                len,
-                R::combine,
-                #[inline(always)]
-                |at, folded| R::combine(V::load(*block, at), folded).store(next, at),
-            );
-            std::mem::swap(&mut block, &mut next);
-            done += 1;
-            if done % per_block == 0 || done == batches {
-                each_vector::<V>(
-                    len,
-                    #[inline(always)]
-                    |at| {
-                        R::combine(V::load(*total, at), V::load(*block, at)).store(total, at);
-                        V::splat(R::identity()).store(block, at);
-                    },
+
+    // A batch takes one run from each quarter of a row. As many blocks as there are batches in each keeps both sums short.
+    let quarter = runs / BATCH;
+    let (per_block, mut in_block) = ((zs * ys * (quarter + 1)).isqrt().max(2 * BATCH), 0);
+    for row in (0..zs).flat_map(|z| (0..ys).map(move |y| taps.first + z * z_step + y * y_step)) {
+        for step in 0..quarter + 1 {
+            let stride = joined * x_step;
+            if step < quarter {
+                accumulate::<V, T, R>(
+                    input,
+                    &Taps::line(row + step * stride, BATCH, quarter * stride),
+                    block,
                 );
+            } else {
+                for (first, count, len) in
+                    [(BATCH * quarter, runs % BATCH, run), (runs, 1, xs % joined * len)]
+                {
+                    if count * len > 0 {
+                        accumulate::<V, T, R>(
+                            input,
+                            &Taps::line(row + first * stride, count, stride),
+                            block.slice(0, len),
+                        );
+                    }
+                }
+            }
+            in_block += 1;
+            if in_block == per_block {
+                accumulate::<V, V::Scalar, R>(*block, &Taps::line(0, 1, 0), total);
+                block.fill(R::identity());
+                in_block = 0;
             }
         }
     }
-    *total
+    accumulate::<V, V::Scalar, R>(*block, &Taps::line(0, 1, 0), total);
+    if joined > 1 {
+        accumulate::<V, V::Scalar, R>(*total, &Taps::line(len, joined - 1, len), total.slice(0, len));
+    }
+    (*total).slice(0, len)
+}
+
+/// Folds the runs at `taps` into `sums`.
+#[inline(always)]
+fn accumulate<V: Vector, T: Element, R: Reduction>(
+    input: Span<'_, T>,
+    taps: &Taps,
+    sums: SpanMut<'_, V::Scalar>,
+) {
+    // Whole vectors and then the rest, so that no lane is added twice.
+    let whole = sums.len() / V::LANES * V::LANES;
+    for (first, len) in [(0, whole), (whole, sums.len() - whole)] {
+        let (taps, sums) = (Taps { first: taps.first + first, ..*taps }, sums.slice(first, len));
+        if len > 0 {
+            fold_run::<V, T, 1>(
+                input,
+                &taps,
+                len,
+                R::combine,
+                #[inline(always)]
+                |at, folded| R::combine(V::load(*sums, at), folded).store(sums, at),
+            );
+        }
+    }
 }

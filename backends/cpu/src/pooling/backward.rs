@@ -9,7 +9,10 @@ use polyop_ops::{
 };
 
 use super::{
-    plan::{Plan, Split, is_tiled},
+    collect::{self, collect},
+    plan::{ENOUGH_TASKS, Plan, Split, is_tiled},
+    planar,
+    reduction::Average,
     repeat::repeat,
     scatter::{Ring, Winners, scatter},
     spread::{self, spread},
@@ -21,13 +24,12 @@ use crate::{
     threads::Team,
 };
 
-/// With fewer images than this, a maximum's tasks also share out the channels.
-const ENOUGH_IMAGES: usize = 8;
-
 #[derive(Clone, Copy)]
 enum Kernel {
     Scatter(Ring),
     Repeat,
+    Planar,
+    Collect,
     Spread,
 }
 
@@ -41,7 +43,7 @@ pub(crate) struct Backward {
 /// Tasks of whole images, and as many of their channels as suit the ring.
 fn plan_scatter(plan: &Plan) -> (Split, Ring) {
     let shared =
-        (plan.channels * plan.images).div_ceil(ENOUGH_IMAGES).next_multiple_of(MAX_LANES).max(4 * MAX_LANES);
+        (plan.channels * plan.images).div_ceil(ENOUGH_TASKS).next_multiple_of(MAX_LANES).max(4 * MAX_LANES);
     let most = shared.min(Ring::most_channels(plan).max(MAX_LANES)).min(scratch::capacity(size_of::<i64>()));
     let channels = if plan.channels <= most { plan.channels } else { most / MAX_LANES * MAX_LANES };
     (Split::of_images(plan, channels), Ring::new(plan, channels))
@@ -77,10 +79,14 @@ impl Backward {
         } else {
             plan.join_images();
             let ([depth, height, width], most) = (plan.geometry.axes, spread::most_elements(plan.dtype));
+            let sizes = [plan.images * depth.input * height.input, width.input, plan.channels];
             if plan.geometry.axes.iter().all(is_tiled) {
                 (plan.split_output(usize::MAX, Some(usize::MAX)), Kernel::Repeat)
+            } else if planar::suits(&plan) {
+                (Split::of_images(&plan, 1), Kernel::Planar)
+            } else if collect::suits(&plan) {
+                (Split::new(sizes, 1, usize::MAX, Some(usize::MAX)), Kernel::Collect)
             } else {
-                let sizes = [plan.images * depth.input * height.input, width.input, plan.channels];
                 (Split::new(sizes, 1, (most / plan.channels).max(1), Some(most)), Kernel::Spread)
             }
         };
@@ -142,6 +148,14 @@ impl Generic for Call<'_> {
                 Kernel::Spread => V::vectorize(
                     #[inline(always)]
                     || spread::<V, T>(plan, &tile, store, dy, grad_input),
+                ),
+                Kernel::Planar => V::vectorize(
+                    #[inline(always)]
+                    || planar::pool::<V, T, Average>(plan, &tile, true, dy, grad_input),
+                ),
+                Kernel::Collect => V::vectorize(
+                    #[inline(always)]
+                    || collect::<V, T>(plan, &tile, dy, grad_input),
                 ),
                 Kernel::Scatter(ring) => {
                     if let Err(index) = scatter::<V, T>(plan, &tile, (ring, store), dy, winners, grad_input) {

@@ -9,7 +9,9 @@ use polyop_ops::{
 use super::{
     across_channels, along_windows,
     argmax::{self, Found},
+    halving,
     plan::{Plan, Split, Tile},
+    planar,
     reduction::{Average, Max, Reduction},
     separable,
 };
@@ -27,6 +29,8 @@ const MOST_NARROW_TAPS: f64 = (1 << 23) as f64;
 enum Kernel {
     AcrossChannels,
     AlongWindows,
+    Halving,
+    Planar,
     Separable,
 }
 
@@ -35,6 +39,12 @@ impl Kernel {
         let (width, [zs, ys, xs]) = (plan.width(), plan.taps());
         let columns =
             if width.adaptive { 0 } else { separable::most_columns(width, plan.channels, plan.dtype) };
+        if halving::suits(plan) {
+            return Self::Halving;
+        }
+        if planar::suits(plan) {
+            return Self::Planar;
+        }
         if plan.channels == 1 {
             let wide = columns == 0 || (xs >= 8 && width.stride > 2);
             return match (wide && width.dilation == 1, columns) {
@@ -45,7 +55,7 @@ impl Kernel {
         }
         // Loads and stores for one result, in two passes and in one.
         let two_passes = (zs * ys + 2) * width.stride + xs;
-        let saves = plan.channels < MAX_LANES || two_passes < zs * ys * xs;
+        let saves = plan.channels < MAX_LANES || 3 * two_passes < 2 * zs * ys * xs;
         if saves && columns >= width.output.min(4 * width.span()) {
             Self::Separable
         } else {
@@ -89,6 +99,7 @@ impl Forward {
             Kernel::choose(&plan)
         };
         let split = match kernel {
+            Kernel::Planar => Split::of_images(&plan, 1),
             Kernel::Separable => {
                 plan.split_output(separable::most_columns(plan.width(), plan.channels, plan.dtype), None)
             }
@@ -120,6 +131,14 @@ impl Forward {
     ) {
         let plan = &self.plan;
         match self.kernel {
+            Kernel::Halving => V::vectorize(
+                #[inline(always)]
+                || halving::pool::<V, T, R>(plan, tile, input, out),
+            ),
+            Kernel::Planar => V::vectorize(
+                #[inline(always)]
+                || planar::pool::<V, T, R>(plan, tile, false, input, out),
+            ),
             Kernel::AcrossChannels => V::vectorize(
                 #[inline(always)]
                 || across_channels::pool::<V, T, R>(plan, tile, input, out),

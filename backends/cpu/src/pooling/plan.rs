@@ -18,9 +18,17 @@ const TASK_ELEMENTS: usize = 16 << 10;
 /// More tasks than this balance no better, and each has a fixed cost.
 const MAX_TASKS: usize = 512;
 
+/// Channels are shared out only to make up this many tasks: threads that split a pixel defeat the prefetcher.
+pub(super) const ENOUGH_TASKS: usize = 8;
+
 /// Whether every element is in exactly one window, and all windows are alike.
 pub(super) fn is_tiled(axis: &Axis) -> bool {
     *axis == Axis::tiled(axis.output, axis.kernel)
+}
+
+/// Whether every window lies wholly in the input.
+pub(super) fn is_unpadded(axis: &Axis) -> bool {
+    !axis.adaptive && axis.begin == 0 && axis.window(axis.output - 1).taps == axis.kernel
 }
 
 #[derive(Debug)]
@@ -141,11 +149,19 @@ impl Split {
         let work = sizes.iter().product::<usize>().saturating_mul(cost);
         let elements = (TASK_ELEMENTS.max(work / MAX_TASKS) / cost.max(1)).max(1);
         let even = |size: usize, most: usize| size.div_ceil(size.div_ceil(most.max(1)).max(1)).max(1);
-        // Whole cache lines and whole vectors, where there are that many.
         let channels = most_channels.map_or(sizes[2], |most| {
-            even(sizes[2], elements.min(most)).next_multiple_of(2 * MAX_LANES).min(most).min(sizes[2])
+            let shared = (sizes.iter().product::<usize>() / ENOUGH_TASKS).max(elements).min(most);
+            // Whole cache lines and whole vectors, where there are that many.
+            even(sizes[2], shared).next_multiple_of(4 * MAX_LANES).min(most).min(sizes[2])
         });
-        let columns = even(sizes[1], (elements / channels).max(MAX_LANES / channels).min(most_columns));
+        // Each piece of a row has its ends to pay for.
+        let columns = even(
+            sizes[1],
+            (elements / channels)
+                .max(MAX_LANES.min(sizes[1] * sizes[0] / ENOUGH_TASKS))
+                .max(MAX_LANES / channels)
+                .min(most_columns),
+        );
         let rows = even(sizes[0], elements / (channels * columns));
         Self { sizes, pieces: [rows, columns, channels] }
     }

@@ -21,9 +21,17 @@ const SLACK: usize = 4 * MAX_LANES;
 /// Several lines are filled before any is read: a load that straddles two stores has to wait until they retire.
 const BAND: usize = 32;
 
+/// The most input that is prefetched for each result, which two requests for each vector about cover.
+const MOST_AHEAD: usize = 4;
+
+/// The longest line, in elements of `size` bytes. Many channels need the second-level cache for a window's width.
+fn capacity(channels: usize, size: usize) -> usize {
+    scratch::capacity(size) * if channels < MAX_LANES { 1 } else { 4 }
+}
+
 /// The most output columns whose line fits the scratch memory.
 pub(super) fn most_columns(width: &Axis, channels: usize, dtype: DType) -> usize {
-    let pixels = (scratch::capacity(simd::lane_size(dtype)) - SLACK - MAX_LANES) / channels;
+    let pixels = (capacity(channels, simd::lane_size(dtype)) - SLACK - MAX_LANES) / channels;
     pixels.checked_sub(width.span()).map_or(0, |spare| spare / width.stride + 1)
 }
 
@@ -40,22 +48,29 @@ pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
     let (first, end) = (start.saturating_sub(width.begin), (start + pixels - width.begin).min(width.input));
     let (padding, len) = ((first + width.begin - start) * channels, (end - first) * channels);
 
-    let (mut scratch, capacity) = (Scratch::take(), scratch::capacity(size_of::<V::Scalar>()));
-    let [lines, counts] = scratch.arrays::<V::Scalar, 2>(capacity);
+    let mut scratch = Scratch::take();
+    let [lines, counts, spare] = scratch.arrays::<V::Scalar, 3>(capacity(channels, size_of::<V::Scalar>()));
     // Shifted so that the first pass stores whole cache lines.
     let lines = &mut lines[padding.wrapping_neg() % MAX_LANES..];
     let pitch = (pixels * channels).next_multiple_of(MAX_LANES);
-    let band = (capacity / 4 / pitch).clamp(1, BAND).min(tile.rows.len());
+    let band = (scratch::capacity(size_of::<V::Scalar>()) / 4 / pitch).clamp(1, BAND).min(tile.rows.len());
     for line in lines.chunks_mut(pitch).take(band) {
         line[..padding].fill(R::identity());
         line[padding + len..pixels * channels].fill(R::identity());
     }
     if R::AVERAGES {
-        for (x, counts) in tile.columns.clone().zip(counts.chunks_mut(channels)) {
-            counts.fill(Lane::of(plan.geometry.count(&width.window(x))));
+        // Only the windows near the ends differ.
+        let edge = width.span().div_ceil(width.stride).min(columns);
+        counts[..columns * channels]
+            .fill(Lane::of(plan.geometry.count(&width.window(tile.columns.start + columns / 2))));
+        for x in (0..edge).chain(columns - edge..columns) {
+            counts[x * channels..][..channels]
+                .fill(Lane::of(plan.geometry.count(&width.window(tile.columns.start + x))));
         }
     }
 
+    let (line_end, consumed) =
+        (end * channels, (width.stride * plan.geometry.axes[1].stride).min(MOST_AHEAD));
     let (lines, mut divisors) = (SpanMut::new(lines), [V::Scalar::of(1); BAND]);
     for (rows, ys, divisor) in plan.output_sheets::<V::Scalar>(tile.rows.clone()) {
         for top in ys.clone().step_by(band) {
@@ -76,15 +91,42 @@ pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
                 width.output * channels,
             );
             let out = out.slice(first, (divisors.len() - 1) * stride + len);
-            Band { lines: *lines, pitch, out, stride, len, counts: Span::new(counts), divisors }
-                .along::<V, R>(&width, channels);
+            // The input is read in order, so what comes next follows the end of the band's last line.
+            let ahead = Ahead {
+                input,
+                first: rows.at(top + divisors.len() - 1).vertical(line_end).end(),
+                step: consumed,
+            };
+            Band {
+                ahead,
+                lines: *lines,
+                spare: SpanMut::new(spare),
+                pitch,
+                out,
+                stride,
+                len,
+                counts: Span::new(counts),
+                divisors,
+            }
+            .along::<V, R>(&width, channels);
         }
     }
 }
 
+/// The input of the next band, which is asked for as this one's results are stored: `step` elements for each.
+#[derive(Clone, Copy)]
+struct Ahead<'a, T> {
+    input: Span<'a, T>,
+    first: usize,
+    step: usize,
+}
+
 /// Filled lines, `pitch` apart, and their rows of the output: `len` elements each, `stride` apart.
 struct Band<'a, A, T> {
+    ahead: Ahead<'a, T>,
     lines: Span<'a, A>,
+    /// As large as the lines.
+    spare: SpanMut<'a, A>,
     pitch: usize,
     out: SpanMut<'a, T>,
     stride: usize,
@@ -97,6 +139,7 @@ struct Band<'a, A, T> {
 /// One row of a [`Band`]'s output.
 #[derive(Clone, Copy)]
 struct Sink<'a, V: Vector, T> {
+    ahead: Ahead<'a, T>,
     out: SpanMut<'a, T>,
     counts: Span<'a, V::Scalar>,
     divisor: V,
@@ -105,6 +148,10 @@ struct Sink<'a, V: Vector, T> {
 impl<V: Vector, T: Element> Sink<'_, V, T> {
     #[inline(always)]
     fn store<R: Reduction>(self, at: At, folded: V) {
+        let Ahead { input, first, step } = self.ahead;
+        for half in [0, V::LANES / 2] {
+            input.prefetch(first + (at.index + half) * step);
+        }
         (if R::AVERAGES { folded / (V::load(self.counts, at.index) * self.divisor) } else { folded })
             .store(self.out, at);
     }
@@ -118,7 +165,9 @@ impl<'a, A: Lane, T: Element> Band<'a, A, T> {
             #[inline(always)]
             |(slot, &divisor)| {
                 let out = self.out.slice(slot * self.stride, self.len);
-                (slot * self.pitch, Sink { out, counts: self.counts, divisor: V::splat(divisor) })
+                let ahead =
+                    Ahead { first: self.ahead.first + slot * self.len * self.ahead.step, ..self.ahead };
+                (slot * self.pitch, Sink { ahead, out, counts: self.counts, divisor: V::splat(divisor) })
             },
         )
     }
@@ -156,17 +205,15 @@ impl<'a, A: Lane, T: Element> Band<'a, A, T> {
                 }
             });
         } else {
+            // Likewise, with the results picked one by one.
+            let all = (self.divisors.len() - 1) * self.pitch + (len - 1) * width.stride + 1;
+            unrolled!(taps, N in [1, 1, 3] => fold_run::<V, A, N>(lines, &taps, all, R::combine, #[inline(always)] |at, folded| folded.store(self.spare, at)));
             for (first, sink) in self.rows::<V>() {
                 for at in At::covering::<V>(len) {
-                    let (first, mut folded) = (first + at.index * width.stride, V::splat(R::identity()));
-                    taps.for_each(
-                        #[inline(always)]
-                        |tap| {
-                            folded =
-                                R::combine(folded, V::gather(lines, first + tap, width.stride, at.available))
-                        },
+                    sink.store::<R>(
+                        at,
+                        V::gather(*self.spare, first + at.index * width.stride, width.stride, at.available),
                     );
-                    sink.store::<R>(at, folded);
                 }
             }
         }

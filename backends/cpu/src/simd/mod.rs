@@ -38,6 +38,8 @@ pub(crate) trait Vector:
 {
     type Scalar: Lane;
     const LANES: usize;
+    /// Whether it is one of the CPU's registers, rather than an array.
+    const NATIVE: bool = false;
 
     /// Runs `kernel`, an `#[inline(always)]` closure, with this vector's instructions enabled.
     fn vectorize<R>(kernel: impl FnOnce() -> R) -> R;

@@ -147,6 +147,7 @@ const fn is_f32<T: Element>() -> bool {
 impl<S: Level> Vector for Native<S> {
     type Scalar = f32;
     const LANES: usize = S::f32s::LEN;
+    const NATIVE: bool = true;
 
     #[inline(always)]
     fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {

@@ -27,6 +27,12 @@ impl Taps {
         a.saturating_sub(1) * x + b.saturating_sub(1) * y + c.saturating_sub(1) * z
     }
 
+    /// The offset of the last tap.
+    #[inline(always)]
+    pub(crate) fn end(&self) -> usize {
+        self.first + self.reach()
+    }
+
     /// Calls `visit` with each tap's distance from the first, in order.
     #[inline(always)]
     pub(crate) fn for_each(&self, mut visit: impl FnMut(usize)) {
@@ -70,10 +76,11 @@ impl Taps {
 
 /// Evaluates `$body` with the counts of `$taps` as constants if they are among those listed, so that the loops over
 /// them unroll. `$width` tells it how many vectors to fold at once: a loop that stays needs several to hide behind.
+/// It does so only where the vector `V` is [`Vector::NATIVE`], which keeps the build short.
 macro_rules! unrolled {
     ($taps:ident, $width:ident in $([$($count:literal),*])|* => $body:expr) => {
         match $taps.counts {
-            $([$($count),*] => {
+            $([$($count),*] if V::NATIVE => {
                 let $taps = $crate::simd::Taps { counts: [$($count),*], ..$taps };
                 const $width: usize = 1;
                 $body
@@ -120,6 +127,13 @@ pub(crate) fn fold_run<V: Vector, T: Element, const N: usize>(
         return sink(At::until(0, len), folded);
     };
     let mut index = 0;
+    // A short body would feel the clamping below, so it is left for the last vector.
+    while N == 1 && index <= last {
+        // SAFETY: the run was checked at every tap, and this vector lies in it.
+        let [folded] = unsafe { taps.fold([first.add(index)], V::LANES, combine) };
+        sink(index.into(), folded);
+        index += V::LANES;
+    }
     while index < len {
         let (mut places, mut pointers) = ([0; N], [first; N]);
         for n in 0..N {

@@ -1,0 +1,123 @@
+//! Forward pooling of one channel whose windows are 2 or 4 wide and tile each row: no padding, and so no second pass.
+//!
+//! The input rows are folded, and then neighbouring lanes, once or twice.
+
+use polyop_handle::Element;
+
+use super::{
+    plan::{Plan, Tile, is_unpadded},
+    reduction::Reduction,
+};
+use crate::{
+    simd::{At, Lane, Taps, Vector, fold_taps, unrolled},
+    span::{Span, SpanMut},
+};
+
+pub(super) fn suits(plan: &Plan) -> bool {
+    let width = plan.width();
+    plan.channels == 1
+        && plan.geometry.axes.iter().all(is_unpadded)
+        && matches!((width.kernel, width.stride, width.dilation), (2, 2, 1) | (4, 4, 1))
+}
+
+#[inline(always)]
+pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
+    plan: &Plan,
+    tile: &Tile,
+    input: Span<'_, T>,
+    out: SpanMut<'_, T>,
+) {
+    let ([_, height, width], len) = (plan.geometry.axes, tile.columns.len());
+    let count = V::Scalar::of(plan.geometry.count(&height.window(0)))
+        .mul(Lane::of(plan.geometry.count(&width.window(0))));
+    // A short row is stored as a whole vector, up to the end of the tile: the next rows overwrite its spare lanes.
+    let end = if len == width.output { tile.rows.end * len } else { 0 };
+    for (rows, ys, divisor) in plan.output_sheets::<V::Scalar>(tile.rows.clone()) {
+        let row = rows.at(ys.start);
+        let (taps, divisor) = (row.vertical(tile.columns.start * width.kernel), V::splat(divisor.mul(count)));
+        let sheet = Sheet {
+            input,
+            out,
+            output: row.output + tile.columns.start,
+            end,
+            len,
+            rows: ys.len(),
+            strides: [height.stride * width.input, width.output],
+        };
+        match width.kernel {
+            2 => {
+                unrolled!(taps, _N in [1, 1, 1] | [1, 1, 2] | [1, 2, 2] => sheet.pool::<V, R, 2>(taps, divisor))
+            }
+            _ => unrolled!(taps, _N in [1, 1, 1] => sheet.pool::<V, R, 4>(taps, divisor)),
+        }
+    }
+}
+
+/// `rows` rows of `len` results, `strides` apart in the input and in the output.
+struct Sheet<'a, T> {
+    input: Span<'a, T>,
+    out: SpanMut<'a, T>,
+    output: usize,
+    end: usize,
+    len: usize,
+    rows: usize,
+    strides: [usize; 2],
+}
+
+impl<T: Element> Sheet<'_, T> {
+    #[inline(always)]
+    fn pool<V: Vector, R: Reduction, const WIDTH: usize>(&self, mut taps: Taps, divisor: V) {
+        let (last, mut output) = (self.len.saturating_sub(V::LANES), self.output);
+        for _ in 0..self.rows {
+            let mut index = 0;
+            while index < self.len {
+                let at = Taps { first: taps.first + index.min(last) * WIDTH, ..taps };
+                let mut folded = if at.end() + WIDTH * V::LANES <= self.input.len() {
+                    fold_taps::<V, T, WIDTH>(
+                        self.input,
+                        &at,
+                        std::array::from_fn(|n| n * V::LANES),
+                        R::combine,
+                    )
+                } else {
+                    fold_near_the_end::<V, T, R, WIDTH>(self.input, at)
+                };
+                for pairs in [WIDTH / 2, WIDTH / 4] {
+                    for pair in 0..pairs {
+                        let [even, odd] = folded[2 * pair].deinterleave(folded[2 * pair + 1]);
+                        folded[pair] = R::combine(even, odd);
+                    }
+                }
+                let result = if R::AVERAGES { folded[0] / divisor } else { folded[0] };
+                result.store(self.out, At::until(output + index.min(last), self.end.max(output + self.len)));
+                index += V::LANES;
+            }
+            taps.first += self.strides[0];
+            output += self.strides[1];
+        }
+    }
+}
+
+/// For the last short rows of the input, whose vectors would reach beyond it.
+#[cold]
+fn fold_near_the_end<V: Vector, T: Element, R: Reduction, const WIDTH: usize>(
+    input: Span<'_, T>,
+    taps: Taps,
+) -> [V; WIDTH] {
+    V::vectorize(
+        #[inline(always)]
+        || {
+            let mut folded = [V::splat(R::identity()); WIDTH];
+            for (n, folded) in folded.iter_mut().enumerate() {
+                taps.for_each(
+                    #[inline(always)]
+                    |tap| {
+                        let first = (taps.first + tap + n * V::LANES).min(input.len());
+                        *folded = R::combine(*folded, V::load(input, At::until(first, input.len())));
+                    },
+                );
+            }
+            folded
+        },
+    )
+}
