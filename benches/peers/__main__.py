@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from importlib.metadata import version
 from math import inf
 from pathlib import Path
 from statistics import geometric_mean
+
+import torch
 
 from .chart import chart
 from .contenders import CONTENDERS
@@ -56,6 +59,12 @@ def table(lines: list[str], rows: list[dict[str, float]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 
+def processor() -> str:
+    about = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", about.read_text()) if about.exists() else None
+    return f"{name[1] if name else platform.processor()}, {torch.backends.cpu.get_cpu_capability()}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="cargo xtask bench --peers", description=__doc__)
     parser.add_argument("--threads", type=int, help="by default one for each core; leaves the docs alone")
@@ -71,10 +80,7 @@ def main() -> None:
     *rows, pooling, normalization = measure(lines + TINY, threads, options.rounds)
     ratios = [speed_up(row) for row in rows]
 
-    machine = subprocess.check_output(
-        ["cargo", "run", "-q", "--release", "-p", "polyop-cli", "devices"], text=True
-    )
-    hardware = machine.splitlines()[0].removeprefix("cpu").strip().rsplit(",", 1)[0]
+    hardware = processor()
     onednn = Path(os.environ["DNNL_LIBRARY"]).resolve().name.partition(".so.")[2]
     report = (
         f"{hardware}, threads: {threads}. oneDNN {onednn},"

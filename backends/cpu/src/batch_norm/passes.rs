@@ -17,12 +17,17 @@ use crate::{
     threads::Team,
 };
 
+/// A large call without sums has a task for about this many parts, so that a slow thread can be helped out.
+const PARTS_IN_A_SHARE: usize = 16;
+
 /// A tensor that is read: the caller's, or `None` for the output when the call is in place.
 pub(super) type Source<'a, T> = Option<&'a [T]>;
 
-/// One group of channels, which no other thread touches while this exists, apart from its own team.
+/// One group of channels, or some parts of one, which only its own team touches while this exists.
 pub(super) struct Group<'a, V, T> {
     pub channels: Range<usize>,
+    /// The parts that it writes. If they are not all, the call has no sums, and other threads have the rest.
+    parts: Range<usize>,
     plan: &'a Plan,
     out: &'a Shared<'a, T>,
     team: &'a Team,
@@ -39,9 +44,10 @@ pub(super) fn for_each_group<V: Vector, T: Element>(
     process: impl Fn(Group<'_, V, T>) + Sync,
 ) -> Result<()> {
     let (team, out) = (Team::of(context.stream, plan.groups() * plan.parts())?, Shared::new(out));
-    let run = |group: usize, team: &Team, partial_sums: &mut [f64]| {
+    let run = |group: usize, parts: Range<usize>, team: &Team, partial_sums: &mut [f64]| {
         process(Group {
             channels: plan.group(group),
+            parts,
             plan,
             out: &out,
             team,
@@ -50,22 +56,33 @@ pub(super) fn for_each_group<V: Vector, T: Element>(
         });
     };
     if plan.prefers_whole_groups(team.size()) {
-        team.for_each(plan.groups(), &|group| run(group, &Team::ALONE, &mut []));
+        team.for_each(plan.groups(), &|group| run(group, 0..plan.parts(), &Team::ALONE, &mut []));
+    } else if !plan.reduces {
+        // Working out the coefficients again costs a thread less than fetching them from another core.
+        let shares = plan.parts().min(team.size().max(plan.parts() / PARTS_IN_A_SHARE));
+        team.for_each(plan.groups() * shares, &|task| {
+            let (share, group) = (task / plan.groups(), task % plan.groups());
+            run(
+                group,
+                plan.parts() * share / shares..plan.parts() * (share + 1) / shares,
+                &Team::ALONE,
+                &mut [],
+            );
+        });
     } else {
         let partial_sums =
             bytemuck::try_cast_slice_mut(context.workspace.as_mut_slice::<u8>()?).unwrap_or_default();
-        (0..plan.groups()).for_each(|group| run(group, &team, partial_sums));
+        (0..plan.groups()).for_each(|group| run(group, 0..plan.parts(), &team, partial_sums));
     }
     Ok(())
 }
 
 impl<'a, V: Vector, T: Element> Group<'a, V, T> {
-    /// This group's elements of a per-channel tensor that is written.
+    /// This group's elements of a per-channel tensor that is written, if it is the one to write them.
     pub(super) fn own<'b, A: Copy>(&self, tensor: &Option<Shared<'b, A>>) -> Option<SpanMut<'b, A>> {
-        // SAFETY: groups have no channel in common, and a span does not leave its thread.
-        tensor
-            .as_ref()
-            .map(|tensor| unsafe { tensor.claim() }.slice(self.channels.start, self.channels.len()))
+        let tensor = tensor.as_ref().filter(|_| self.parts.start == 0);
+        // SAFETY: groups have no channel in common, only one has a group's first part, and a span stays on its thread.
+        tensor.map(|tensor| unsafe { tensor.claim() }.slice(self.channels.start, self.channels.len()))
     }
 
     /// All of `source`, of which only this group's elements may be read.
@@ -142,12 +159,12 @@ impl<'a, V: Vector, T: Element> Group<'a, V, T> {
         [x, dy]: [Source<'_, T>; 2],
         coefficients: &Coefficients<V::Scalar>,
     ) {
-        let Self { plan, out, channels, team, .. } = self;
-        team.for_each(plan.parts(), &|part| {
+        let Self { plan, out, channels, parts, team, .. } = self;
+        team.for_each(parts.len(), &|part| {
             // SAFETY: tiles have no element in common.
             let own = unsafe { out.claim() };
             let affine = Affine::<T, WITH_DY> { x: Self::span(out, x), dy: Self::span(out, dy), out: own };
-            let tile = plan.tile(&channels, part);
+            let tile = plan.tile(&channels, parts.start + part);
             V::vectorize(
                 #[inline(always)]
                 || affine.apply::<V>(plan, &tile, coefficients),

@@ -104,7 +104,7 @@ impl Plan {
         let group_channels = even.next_multiple_of(MAX_LANES).min(widest).min(channels).max(1);
 
         let most = if reduces { MAX_PARTS.min(values / MIN_PART_VALUES) } else { MAX_PARTS };
-        let parts = (group_channels * channel_bytes / TASK_BYTES).min(most).max(1);
+        let parts = (group_channels * channel_bytes / TASK_BYTES).next_power_of_two().min(most).max(1);
         let row_parts = parts.min(outer).max(1);
         let plane_parts = (parts / row_parts).min(inner / MIN_PART_VALUES).max(1);
         let store = Store::for_traffic(layout.len() * (bytes + dtype.size_in_bytes()));

@@ -15,7 +15,13 @@ use crate::{
 /// A window with more taps than this is taken a few taps at a time through all channels, since walking all of it for
 /// each vector would defeat the prefetcher. Summing in batches is also more accurate.
 const MOST_TAPS_AT_ONCE: usize = 27;
-const BATCH: usize = 4;
+const BATCH: usize = 8;
+
+/// Up to this many batches are summed in one go.
+const BLOCK: usize = 32;
+
+/// How far along its rows the input is asked for: the CPU's own prefetcher stops at the end of each page.
+const AHEAD_BYTES: usize = 1024;
 
 /// Neighbouring pixels of few channels are joined into runs of about this many elements.
 const RUN: usize = 256;
@@ -37,7 +43,13 @@ pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
             let finish = Finish { out: out.slice(row.output + x * channels + tile.channels.start, len), divisor };
             unrolled!(taps, N in [1, 2, 2] | [1, 3, 3] | [2, 2, 2] | [3, 3, 3] => {
                 if taps.counts.iter().product::<usize>() <= MOST_TAPS_AT_ONCE {
-                    fold_run::<V, T, N>(input, &taps, len, R::combine, #[inline(always)] |at, folded| finish.store::<R>(at, folded));
+                    fold_run::<V, T, N>(input, &taps, len, R::combine, #[inline(always)] |at, folded| {
+// 2 × 2 windows do nothing but wait for memory. For larger ones this costs more than it saves.
+for y in 0..if N == 1 && taps.counts == [1, 2, 2] { 2 } else { 0 } {
+    input.prefetch(taps.first + y * taps.steps[1] + width.stride * at.index + AHEAD_BYTES / size_of::<T>());
+}
+finish.store::<R>(at, folded)
+});
                 } else {
                     let total = in_batches::<V, T, R>(input, &taps, len, &mut scratch);
                     At::covering::<V>(len).for_each(#[inline(always)] |at| finish.store::<R>(at, V::load(total, at)));
@@ -71,32 +83,31 @@ fn in_batches<'a, V: Vector, T: Element, R: Reduction>(
     let joined = if x_step == len { (RUN / len).min(xs / BATCH).max(1) } else { 1 };
     let (run, runs) = (joined * len, xs / joined);
     let [block, total] = scratch.arrays(run).map(SpanMut::new);
-    block.fill(R::identity());
-    total.fill(R::identity());
 
-    // A batch takes one run from each quarter of a row. As many blocks as there are batches in each keeps both sums short.
-    let quarter = runs / BATCH;
-    let (per_block, mut in_block) = ((zs * ys * (quarter + 1)).isqrt().max(2 * BATCH), 0);
+    // A batch takes one run from each eighth of a row. As many blocks as there are batches in each keeps both sums short.
+    let eighth = runs / BATCH;
+    let batches = zs * ys * (eighth + 1);
+    let (per_block, mut in_block) = (batches.isqrt().max(BLOCK), 0);
+    // A small window is a single block.
+    let total = if batches < per_block { block } else { total };
+    total.fill(R::identity());
+    if batches >= per_block {
+        block.fill(R::identity());
+    }
     for row in (0..zs).flat_map(|z| (0..ys).map(move |y| taps.first + z * z_step + y * y_step)) {
-        for step in 0..quarter + 1 {
+        for step in 0..eighth + 1 {
             let stride = joined * x_step;
-            if step < quarter {
-                accumulate::<V, T, R>(
-                    input,
-                    &Taps::line(row + step * stride, BATCH, quarter * stride),
-                    block,
-                );
+            if step < eighth {
+                accumulate::<V, T, R>(input, &Taps::line(row + step * stride, BATCH, eighth * stride), block);
             } else {
-                for (first, count, len) in
-                    [(BATCH * quarter, runs % BATCH, run), (runs, 1, xs % joined * len)]
-                {
-                    if count * len > 0 {
-                        accumulate::<V, T, R>(
-                            input,
-                            &Taps::line(row + first * stride, count, stride),
-                            block.slice(0, len),
-                        );
-                    }
+                // The runs that are left over, and the pixels that fill none.
+                for index in BATCH * eighth..runs + 1 {
+                    let len = if index < runs { run } else { xs % joined * len };
+                    accumulate::<V, T, R>(
+                        input,
+                        &Taps::line(row + index * stride, 1, 0),
+                        block.slice(0, len),
+                    );
                 }
             }
             in_block += 1;
@@ -107,7 +118,9 @@ fn in_batches<'a, V: Vector, T: Element, R: Reduction>(
             }
         }
     }
-    accumulate::<V, V::Scalar, R>(*block, &Taps::line(0, 1, 0), total);
+    if batches >= per_block {
+        accumulate::<V, V::Scalar, R>(*block, &Taps::line(0, 1, 0), total);
+    }
     if joined > 1 {
         accumulate::<V, V::Scalar, R>(*total, &Taps::line(len, joined - 1, len), total.slice(0, len));
     }
