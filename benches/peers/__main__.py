@@ -40,7 +40,13 @@ def measure(lines: list[str], threads: int, rounds: int) -> list[dict[str, float
     for name in [*CONTENDERS] * rounds:
         print(f"timing {name}", file=sys.stderr)
         command = [sys.executable, "-m", "benches.peers.contenders", name, str(threads)]
-        times = subprocess.check_output(command, input="\n".join(lines), text=True, env=os.environ | settings)
+        # oneDNN may need a newer C++ runtime than the system's, and keeps one beside it.
+        runtime = (
+            {"LD_LIBRARY_PATH": str(Path(os.environ["DNNL_LIBRARY"]).parent)} if name == "oneDNN" else {}
+        )
+        times = subprocess.check_output(
+            command, input="\n".join(lines), text=True, env=os.environ | settings | runtime
+        )
         for row, time in zip(rows, json.loads(times), strict=True):
             if time is not None:
                 row[name] = min(time, row.get(name, inf))

@@ -18,7 +18,7 @@ import torch
 from .layer import Layer
 from .onednn import BLOCKED, Declined, OneDnn
 
-SECONDS = 0.1
+SECONDS = 0.05
 
 # Each gives the ways in which its library can run a layer. The fastest counts.
 Ways = Iterator[Callable[[], object]]

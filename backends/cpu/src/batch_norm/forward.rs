@@ -9,13 +9,14 @@ use polyop_ops::{
 
 use super::{
     Plan,
+    apply::Coefficients,
     passes::{Group, Source, for_each_group},
     require_per_channel, round, slice, widen,
 };
 use crate::{
     machine,
     scratch::Scratch,
-    simd::{self, Generic, Vector},
+    simd::{self, Generic, Lane, Vector},
     span::{Shared, SpanMut},
 };
 
@@ -88,36 +89,43 @@ impl Generic for Forward<'_, '_, '_> {
 
         for_each_group::<V, T>(plan, context, operands.out.as_mut_slice()?, |mut group| {
             let (first, count) = (group.channels.start, group.channels.len());
-            let mut scratch = [Scratch::take(), Scratch::take()];
-            let [wide, narrow] = &mut scratch;
-            let [mean, variance, slope, shift] = wide.arrays::<f64, 4>(count);
-            let coefficients = narrow.arrays::<V::Scalar, 4>(count);
-            if training {
-                measure(plan, &mut group, x, coefficients[0], [mean, variance]);
+            let (mut wide, mut narrow) = (Scratch::take(), Scratch::take());
+            let mut coefficients = narrow.arrays::<V::Scalar, 4>(count);
+            if !training {
+                let given = [running[0].0, running[1].0, weight, bias]
+                    .map(|tensor| tensor.map(|it| &it[first..][..count]));
+                V::vectorize(
+                    #[inline(always)]
+                    || {
+                        infer(
+                            given,
+                            Element::from_f64(eps),
+                            &mut coefficients,
+                            saved.each_ref().map(|it| group.own(it)),
+                        )
+                    },
+                );
+                return group.apply::<false>([x, x], &coefficients);
             }
+
+            let [mean, variance, slope, shift] = wide.arrays::<f64, 4>(count);
+            measure(plan, &mut group, x, coefficients[0], [mean, variance]);
             V::vectorize(
                 #[inline(always)]
                 || {
-                    for (batch, (fixed, moving), unbiased) in
-                        [(&mut *mean, &running[0], 1.0), (&mut *variance, &running[1], n / (n - 1.0))]
+                    for (batch, (_, moving), unbiased) in
+                        [(&*mean, &running[0], 1.0), (&*variance, &running[1], n / (n - 1.0))]
                     {
-                        if !training {
-                            widen(batch, *fixed, first, 0.0);
-                        } else if let Some(moving) = group.own(moving) {
-                            for (c, batch) in batch.iter().enumerate() {
-                                moving.set(
-                                    c,
-                                    Element::from_f64(
-                                        (1.0 - momentum) * moving.get(c).to_f64()
-                                            + momentum * unbiased * batch,
-                                    ),
-                                );
-                            }
+                        let Some(moving) = group.own(moving) else { continue };
+                        for (c, batch) in batch.iter().enumerate() {
+                            let moved =
+                                (1.0 - momentum) * moving.get(c).to_f64() + momentum * unbiased * batch;
+                            moving.set(c, Element::from_f64(moved));
                         }
                     }
                     for variance in &mut *variance {
                         // As in PyTorch, a constant channel trained with an eps of 0 gets 0.
-                        let degenerate = training & (*variance == 0.0) & (eps == 0.0);
+                        let degenerate = (*variance == 0.0) & (eps == 0.0);
                         *variance = if degenerate { 0.0 } else { (*variance + eps).sqrt().recip() };
                     }
                     let invstd = variance;
@@ -140,6 +148,29 @@ impl Generic for Forward<'_, '_, '_> {
             );
             group.apply::<false>([x, x], &coefficients);
         })
+    }
+}
+
+/// The coefficients of inference, from the running mean and variance, the weight and the bias. The mean is exact in the
+/// lanes' own precision, so nothing needs f64, which would cost a small layer as much as its pass does.
+#[inline(always)]
+fn infer<A: Lane>(
+    [mean, variance, weight, bias]: [Option<&[A]>; 4],
+    eps: A,
+    [center, slope, shift, _]: &mut Coefficients<A>,
+    saved: [Option<SpanMut<'_, A>>; 2],
+) {
+    center.copy_from_slice(mean.unwrap_or_default());
+    for (invstd, variance) in slope.iter_mut().zip(variance.unwrap_or_default()) {
+        *invstd = A::of(1).div(A::from_f64(variance.add(eps).to_f64().sqrt()));
+    }
+    for (saved, values) in saved.into_iter().zip([&**center, &**slope]) {
+        round(values, saved);
+    }
+    slope.iter_mut().zip(weight.unwrap_or_default()).for_each(|(slope, &weight)| *slope = slope.mul(weight));
+    match bias {
+        Some(bias) => shift.copy_from_slice(bias),
+        None => shift.fill(A::of(0)),
     }
 }
 

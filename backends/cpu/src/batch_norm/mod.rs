@@ -13,7 +13,7 @@ pub(crate) use plan::Plan;
 use polyop_handle::{DType, Element, Result, View};
 use polyop_ops::Operand;
 
-use crate::span::SpanMut;
+use crate::{simd::cast, span::SpanMut};
 
 /// Kernels take per-channel tensors contiguous, and in the dtype of their lanes.
 fn require_per_channel<'a>(dtype: DType, tensors: impl IntoIterator<Item = &'a mut Operand>) {
@@ -37,8 +37,8 @@ fn widen<A: Element>(values: &mut [f64], tensor: Option<&[A]>, first: usize, abs
 
 /// Stores `values` in `tensor`, if there is one.
 #[inline(always)]
-fn round<A: Element>(values: &[f64], tensor: Option<SpanMut<'_, A>>) {
+fn round<A: Element>(values: &[impl Element], tensor: Option<SpanMut<'_, A>>) {
     if let Some(tensor) = tensor.map(|tensor| tensor.slice(0, values.len())) {
-        values.iter().enumerate().for_each(|(c, &value)| tensor.set(c, A::from_f64(value)));
+        values.iter().enumerate().for_each(|(c, &value)| tensor.set(c, cast(value)));
     }
 }

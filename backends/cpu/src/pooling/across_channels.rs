@@ -45,7 +45,7 @@ pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
                 if taps.counts.iter().product::<usize>() <= MOST_TAPS_AT_ONCE {
                     fold_run::<V, T, N>(input, &taps, len, R::combine, #[inline(always)] |at, folded| {
 // 2 × 2 windows do nothing but wait for memory. For larger ones this costs more than it saves.
-for y in 0..if N == 1 && taps.counts == [1, 2, 2] { 2 } else { 0 } {
+for y in (0..2).filter(|_| N == 1 && taps.counts == [1, 2, 2]) {
     input.prefetch(taps.first + y * taps.steps[1] + width.stride * at.index + AHEAD_BYTES / size_of::<T>());
 }
 finish.store::<R>(at, folded)
