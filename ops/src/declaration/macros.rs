@@ -33,7 +33,7 @@ macro_rules! operator {
         #[derive(Clone, Copy, Debug)]
         pub struct $Op;
 
-        #[doc = concat!("The arguments of [`", stringify!($Op), "`], at each stage.")]
+        #[doc = concat!("The arguments of [`", stringify!($Op), "`](struct@", stringify!($Op), "), at each stage.")]
         #[allow(clippy::module_inception, clippy::too_many_arguments, unused_imports)]
         pub mod $module {
             use super::*;
