@@ -1,4 +1,4 @@
-//! The CPU back end. Each kernel is written once over [`simd::Vector`], and each family has a plan, which is safe
+//! The CPU back end. Each kernel is written once over `simd::Vector`, and each family has a plan, which is safe
 //! and pure, apart from the kernels that run it.
 
 mod batch_norm;
