@@ -49,7 +49,8 @@ fn test() -> Result<()> {
 fn lint() -> Result<()> {
     cargo("fmt --all --check")?;
     cargo("clippy --workspace --all-targets --locked -- -D warnings")?;
-    run(command("cargo", "doc --workspace --no-deps --keep-going --locked").env("RUSTDOCFLAGS", "-D warnings"))?;
+    run(command("cargo", "doc --workspace --no-deps --keep-going --locked")
+        .env("RUSTDOCFLAGS", "-D warnings"))?;
     let environment = Environment::with(&["mypy", "ruff"])?;
     ["-m ruff check", "-m ruff format --check --exclude ops.pyi --exclude *.md", "-m mypy"]
         .into_iter()
