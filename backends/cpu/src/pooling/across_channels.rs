@@ -20,9 +20,6 @@ const BATCH: usize = 8;
 /// Up to this many batches are summed in one go.
 const BLOCK: usize = 32;
 
-/// How far along its rows the input is asked for: the CPU's own prefetcher stops at the end of each page.
-const AHEAD_BYTES: usize = 1024;
-
 /// Neighbouring pixels of few channels are joined into runs of about this many elements.
 const RUN: usize = 256;
 
@@ -43,13 +40,7 @@ pub(super) fn pool<V: Vector, T: Element, R: Reduction>(
             let finish = Finish { out: out.slice(row.output + x * channels + tile.channels.start, len), divisor };
             unrolled!(taps, N in [1, 2, 2] | [1, 3, 3] | [2, 2, 2] | [3, 3, 3] => {
                 if taps.counts.iter().product::<usize>() <= MOST_TAPS_AT_ONCE {
-                    fold_run::<V, T, N>(input, &taps, len, R::combine, #[inline(always)] |at, folded| {
-// 2 × 2 windows do nothing but wait for memory. For larger ones this costs more than it saves.
-for y in (0..2).filter(|_| N == 1 && taps.counts == [1, 2, 2]) {
-    input.prefetch(taps.first + y * taps.steps[1] + width.stride * at.index + AHEAD_BYTES / size_of::<T>());
-}
-finish.store::<R>(at, folded)
-});
+                    fold_run::<V, T, N>(input, &taps, len, R::combine, #[inline(always)] |at, folded| finish.store::<R>(at, folded));
                 } else {
                     let total = in_batches::<V, T, R>(input, &taps, len, &mut scratch);
                     At::covering::<V>(len).for_each(#[inline(always)] |at| finish.store::<R>(at, V::load(total, at)));

@@ -11,7 +11,7 @@ use super::{
     argmax::{self, Found},
     halving,
     plan::{Plan, Split, Tile},
-    planar,
+    planar, quartering,
     reduction::{Average, Max, Reduction},
     separable,
 };
@@ -28,6 +28,7 @@ const MOST_NARROW_TAPS: f64 = (1 << 23) as f64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kernel {
     AcrossChannels,
+    Quartering,
     AlongWindows,
     Halving,
     Planar,
@@ -58,6 +59,8 @@ impl Kernel {
         let saves = plan.channels < MAX_LANES || 3 * two_passes < 2 * zs * ys * xs;
         if saves && columns >= width.output.min(4 * width.span()) {
             Self::Separable
+        } else if quartering::suits(plan) {
+            Self::Quartering
         } else {
             Self::AcrossChannels
         }
@@ -142,6 +145,10 @@ impl Forward {
             Kernel::AcrossChannels => V::vectorize(
                 #[inline(always)]
                 || across_channels::pool::<V, T, R>(plan, tile, input, out),
+            ),
+            Kernel::Quartering => V::vectorize(
+                #[inline(always)]
+                || quartering::pool::<V, T, R>(plan, tile, input, out),
             ),
             Kernel::AlongWindows => V::vectorize(
                 #[inline(always)]

@@ -9,6 +9,7 @@ mod forward;
 mod halving;
 mod plan;
 mod planar;
+mod quartering;
 mod reduction;
 mod repeat;
 mod rows;
