@@ -10,7 +10,7 @@ use polyop::{
 const SHAPE: [usize; 4] = [8, 64, 112, 112];
 
 fn main() -> Result<()> {
-    for info in polyop::devices() {
+    for info in polyop::registry().devices(polyop::DeviceType::Cpu)? {
         println!("device {}: {}", info.device, info.description);
     }
     let values = (0..SHAPE.iter().product()).map(|i: usize| 3.0 + (i as f32 * 0.37).sin()).collect();

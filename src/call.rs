@@ -51,7 +51,9 @@ pub trait Call: Op {
     ) -> Result<Self::Outputs> {
         let values = Self::values(args.borrow_mut());
         let problem = Problem::of(Self::schema(), values)?.with_results(true)?;
-        returning::<Self>(&problem, values, |values| registry().call(Self::schema(), handle, config, values))
+        returning::<Self>(&problem, handle, values, |values| {
+            registry().call(Self::schema(), handle, config, values)
+        })
     }
 
     /// Drops this operator's cached instances.
@@ -70,6 +72,7 @@ impl<T: Op> Call for T {}
 /// Allocates every result of `problem`, and gives them back once `call` has written them.
 pub(crate) fn returning<T: Op>(
     problem: &Problem,
+    handle: &Handle,
     values: &mut [Value<'_>],
     call: impl FnOnce(&mut [Value<'_>]) -> Result<()>,
 ) -> Result<T::Outputs> {
@@ -89,5 +92,5 @@ pub(crate) fn returning<T: Op>(
         };
         return Err(Error::invalid(parameter.name(), complaint).in_operator(T::NAME));
     }
-    registry().returning(problem, values, call).map(T::outputs)
+    registry().returning(problem, handle, values, call).map(T::outputs)
 }

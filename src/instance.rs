@@ -35,13 +35,15 @@ impl<T: Op> Instance<T> {
 
     /// The returning form of [`Self::call`]: results are allocated as the problem has them.
     pub fn run<'a>(&self, mut args: impl BorrowMut<T::Args<'a>>) -> Result<T::Outputs> {
-        returning::<T>(self.problem(), T::values(args.borrow_mut()), |values| {
-            self.on_handle(|handle| registry().call_plan(&self.plan, handle, values))
+        self.on_handle(|handle| {
+            returning::<T>(self.problem(), handle, T::values(args.borrow_mut()), |values| {
+                registry().call_plan(&self.plan, handle, values)
+            })
         })
     }
 
     #[inline]
-    fn on_handle(&self, mut call: impl FnMut(&Handle) -> Result<()>) -> Result<()> {
+    fn on_handle<R>(&self, mut call: impl FnMut(&Handle) -> R) -> R {
         match &self.handle {
             Some(handle) => call(handle),
             None => with_default_handle(call),

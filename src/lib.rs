@@ -4,6 +4,7 @@ mod call;
 #[cfg(all(unix, not(miri)))]
 mod fork;
 mod instance;
+mod transfer;
 
 pub use call::Call;
 pub use instance::Instance;
@@ -14,6 +15,13 @@ pub use polyop_handle::{
     Result, Tensor, TensorSpec, View, ViewMut, bf16, f16,
 };
 pub use polyop_ops::{CacheInfo, DeviceInfo, Op, kinds::InPlace, ops, pooling::PoolingAlgorithm};
+pub use transfer::{Transfer, synchronize, zeros};
+
+/// NVIDIA GPUs: streams, and memory that is shared with other CUDA code. `docs/gpus.md` has the rules.
+#[cfg(feature = "cuda")]
+pub mod cuda {
+    pub use polyop_cuda::{Lent, LentMut, Stream, search_packages_in, synchronize_device};
+}
 
 /// How a [`Tensor`] holds its memory, for code that is generic over that, or that brings memory of its own.
 pub mod memory {
@@ -40,8 +48,11 @@ pub mod extend {
 #[inline]
 pub fn registry() -> &'static dynamic::Registry {
     static REGISTRY: Lazy<dynamic::Registry> = Lazy::new(|| {
-        let registry = dynamic::Registry::new(vec![Box::new(polyop_cpu::Cpu)]);
-        polyop_cpu::register(&registry).expect("a new registry has every index free");
+        let registry = dynamic::Registry::new(vec![
+            Box::new(polyop_cpu::Cpu),
+            #[cfg(feature = "cuda")]
+            Box::new(polyop_cuda::Cuda),
+        ]);
         #[cfg(all(unix, not(miri)))]
         fork::hold_the_cache_across_forks();
         registry

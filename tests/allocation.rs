@@ -60,7 +60,7 @@ fn no_operator_allocates_in_a_cached_call() -> Result<()> {
             let call = |values: &mut [polyop::dynamic::Value<'_>]| {
                 allocations(|| registry().call(schema, &handle, &Config::new(), values))
             };
-            assert_eq!(case.tensors(registry())?.with_values(call)?[1], 0, "{case}");
+            assert_eq!(case.tensors(registry())?.with_values(registry(), call)?[1], 0, "{case}");
         }
     }
     Ok(())

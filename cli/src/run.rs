@@ -4,7 +4,7 @@ use std::{io::Write, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use polyop::{
-    Config, Device, Handle, Tensor,
+    Config, Device, Handle, Tensor, Transfer,
     dynamic::{Access, Parameter, Passed, Problem, Type},
     registry,
 };
@@ -29,8 +29,12 @@ pub(crate) struct Options {
     implementation: Option<u32>,
 }
 
+fn load(source: &str, device: Device) -> Result<Tensor> {
+    let tensor = files::load(source)?;
+    Ok(if device == Device::Cpu { tensor } else { tensor.to(device)? })
+}
+
 pub(crate) fn run(options: &Options, device: Device, out: &mut impl Write) -> Result<()> {
-    ensure!(device == Device::Cpu, "files can't be loaded onto {device}");
     let is_safetensors = options.out.extension().is_some_and(|it| it.eq_ignore_ascii_case("safetensors"));
     ensure!(is_safetensors, "{}: the output must be a .safetensors file", options.out.display());
     let schema = registry().schema(&options.operator)?;
@@ -58,7 +62,7 @@ pub(crate) fn run(options: &Options, device: Device, out: &mut impl Write) -> Re
         tensors.push(
             sources
                 .into_iter()
-                .map(|source| files::load(source).context(name))
+                .map(|source| load(source, device).context(name))
                 .collect::<Result<Vec<Tensor>>>()?,
         );
     }
@@ -76,8 +80,9 @@ pub(crate) fn run(options: &Options, device: Device, out: &mut impl Write) -> Re
     let config =
         options.implementation.map_or(Config::new(), |index| Config::new().with_implementation(index));
     let problem = Problem::of(schema, &values)?.with_results(true)?;
-    let results = registry().returning(&problem, &mut values, |values| {
-        registry().call(schema, &Handle::new(), &config, values)
+    let handle = Handle::new();
+    let results = registry().returning(&problem, &handle, &mut values, |values| {
+        registry().call(schema, &handle, &config, values)
     })?;
 
     let mut entries = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use polyop_handle::{Config, DType, Device, Error, ErrorKind, Handle, Isa, Result};
+use polyop_handle::{Config, DType, Device, DeviceType, Error, ErrorKind, Handle, Isa, Result, ensure};
 use polyop_ops::{Access, Problem, Registry, Schema};
 
 use crate::{
@@ -33,6 +33,16 @@ pub fn configs(registry: &Registry, schema: &Schema, device: Device, isa_levels:
     }
 }
 
+/// Whether a problem's device has to take its dtypes: wgpu has no f64, and only the CPU pools integers.
+pub fn is_promised(problem: &Problem) -> bool {
+    let device = problem.device().device_type();
+    let mut operands = problem.arguments().iter().flat_map(|argument| argument.operands());
+    let lacks_f64 = device == DeviceType::Wgpu && operands.any(|it| it.dtype() == DType::F64);
+    !lacks_f64
+        && (device == DeviceType::Cpu
+            || family::of(problem.schema()).is_none_or(|it| it.is_for_gpus(problem)))
+}
+
 /// A problem, and the seed of its values. It displays as the arguments of `polyop verify` that replay it.
 pub struct Case {
     pub(crate) problem: Problem,
@@ -52,7 +62,7 @@ impl Case {
         Ok(Self { problem: problem.completed()?, seed, hostile: true, family: family_of(problem.schema())? })
     }
 
-    /// The valid problem that `seed` draws for an operator.
+    /// The valid problem that `seed` draws for an operator. It is the same on every device that has to take it.
     pub fn generate(registry: &Registry, schema: &'static Schema, device: Device, seed: u64) -> Result<Self> {
         let (family, mut draw) = (family_of(schema)?, Draw::new(seed, schema.name()));
         let mut attempt = || {
@@ -71,7 +81,9 @@ impl Case {
                     line += &format!(" {}={}", parameter.name(), relaid.join("+"));
                 }
             }
-            Self::new(&registry.parse(&line, device)?, seed)
+            let case = Self::new(&registry.parse(&line, device)?, seed)?;
+            ensure!(is_promised(&case.problem), "the problem", "is none that {device} has to take");
+            Ok(case)
         };
         (0..1000).find_map(|_| attempt().ok()).map_or_else(attempt, Ok)
     }
@@ -89,7 +101,10 @@ impl Case {
 
     /// The case's tensors, with its inputs filled in.
     pub fn tensors(&self, registry: &Registry) -> Result<Tensors> {
-        Tensors::new(&self.problem, |name, spec| self.family.values(registry, self, name, spec))
+        // A vector load must not count on more alignment than an element's.
+        let mut draw = self.draw("skew");
+        let skew = || if self.hostile && draw.chance(0.15) { draw.between(1, 7) } else { 0 };
+        Tensors::skewed(&self.problem, skew, |name, spec| self.family.values(registry, self, name, spec))
     }
 
     /// The bytes and the arithmetic of one call.

@@ -39,6 +39,11 @@ pub(crate) trait Family {
         expected: &[f64],
     ) -> Result<Tolerance>;
 
+    /// False for a problem that only the CPU has to take.
+    fn is_for_gpus(&self, _: &Problem) -> bool {
+        true
+    }
+
     /// The input whose values are not read, if there is one, and the arithmetic.
     fn work(&self, problem: &Problem) -> (Option<usize>, usize);
 }

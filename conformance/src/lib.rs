@@ -11,6 +11,6 @@ mod family;
 mod pooling;
 mod tensors;
 
-pub use case::{Case, Failure, configs};
+pub use case::{Case, Failure, configs, is_promised};
 pub use family::Work;
 pub use tensors::Tensors;

@@ -189,6 +189,10 @@ impl Family for Pooling {
         ))
     }
 
+    fn is_for_gpus(&self, problem: &Problem) -> bool {
+        problem.input().dtype().is_float()
+    }
+
     fn work(&self, problem: &Problem) -> (Option<usize>, usize) {
         match problem.tensor("grad_output") {
             Some(grad_output) if problem.tensor("indices").is_some() => {

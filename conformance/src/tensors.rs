@@ -1,8 +1,8 @@
 //! Memory for the tensors of a problem, with guard bytes around and between the elements.
+//!
+//! The bytes are kept on the host. For a call on a GPU they all go there and come back, guards included.
 
-use polyop_handle::{
-    Config, DType, Device, Error, Handle, Layout, Result, Tensor, TensorSpec, View, ViewMut,
-};
+use polyop_handle::{Config, DType, Device, Handle, Layout, Result, Tensor, TensorSpec, View, ViewMut};
 use polyop_ops::{Passed, Problem, Registry, Value};
 
 /// On each side of a tensor: more than a vector, and keeps the tensor on a cache line.
@@ -13,33 +13,40 @@ const UNTOUCHED: u8 = 0xff;
 
 struct Guarded {
     spec: TensorSpec,
+    /// How many elements it lies beyond a cache line.
+    skew: usize,
     bytes: Tensor,
 }
 
 impl Guarded {
-    fn new(spec: TensorSpec) -> Result<Self> {
-        if spec.device() != Device::Cpu {
-            return Err(Error::unsupported(
-                &spec.device().to_string(),
-                "has no back end in this build of polyop",
-            ));
-        }
+    fn new(spec: TensorSpec, skew: usize) -> Result<Self> {
         let mut bytes = Tensor::zeros(DType::U8, &[spec.extent_in_bytes().len() + 2 * GUARD_BYTES])?;
         bytes.as_mut_slice()?.fill(UNTOUCHED);
-        Ok(Self { spec, bytes })
+        Ok(Self { spec, skew, bytes })
     }
 
     fn start(&self) -> usize {
-        GUARD_BYTES + usize::from(!self.spec.is_aligned())
+        GUARD_BYTES + self.skew * self.spec.dtype().size_in_bytes() + usize::from(!self.spec.is_aligned())
+    }
+
+    /// The same bytes on `device`.
+    fn moved(&self, registry: &Registry, device: Device) -> Result<Self> {
+        let handle = Handle::new();
+        let mut bytes = registry.allocate_for_writing(&handle, &self.bytes.with_device(device))?;
+        registry.transfer(&handle, self.bytes.view(), bytes.view_mut())?;
+        Ok(Self { bytes, ..*self })
     }
 
     fn view(&self) -> Result<View<'_>> {
-        View::from_bytes(&self.bytes.as_slice()?[self.start()..], self.spec.dtype(), *self.spec.layout())
+        self.bytes
+            .view()
+            .slice(0, self.start()..self.bytes.len(), 1)?
+            .reinterpret(self.spec.dtype(), *self.spec.layout())
     }
 
     fn view_mut(&mut self, layout: Layout) -> Result<ViewMut<'_>> {
-        let start = self.start();
-        ViewMut::from_bytes(&mut self.bytes.as_mut_slice()?[start..], self.spec.dtype(), layout)
+        let range = self.start()..self.bytes.len();
+        self.bytes.view_mut().slice(0, range, 1)?.reinterpret(self.spec.dtype(), layout)
     }
 
     fn assign(&mut self, values: &[f64]) -> Result<()> {
@@ -77,8 +84,14 @@ pub struct Tensors {
 
 impl Tensors {
     /// `values(name, spec)` gives the elements of each input, in logical order.
-    pub fn new(
+    pub fn new(problem: &Problem, values: impl FnMut(&str, &TensorSpec) -> Result<Vec<f64>>) -> Result<Self> {
+        Self::skewed(problem, || 0, values)
+    }
+
+    /// As [`Self::new`], with each tensor `skew()` elements, at most 8, beyond a cache line.
+    pub fn skewed(
         problem: &Problem,
+        mut skew: impl FnMut() -> usize,
         mut values: impl FnMut(&str, &TensorSpec) -> Result<Vec<f64>>,
     ) -> Result<Self> {
         let mut all = Vec::new();
@@ -86,7 +99,7 @@ impl Tensors {
             let mut tensors = argument
                 .operands()
                 .iter()
-                .map(|operand| Guarded::new(*operand.spec()))
+                .map(|operand| Guarded::new(*operand.spec(), skew()))
                 .collect::<Result<Vec<_>>>()?;
             for tensor in tensors.iter_mut().filter(|_| !parameter.is_result()) {
                 tensor.assign(&values(parameter.name(), &tensor.spec)?)?;
@@ -122,7 +135,7 @@ impl Tensors {
     /// The same bytes in new memory.
     pub fn duplicate(&self) -> Result<Self> {
         let duplicate = |tensor: &Guarded| {
-            let mut copy = Guarded::new(tensor.spec)?;
+            let mut copy = Guarded::new(tensor.spec, tensor.skew)?;
             copy.bytes.as_mut_slice::<u8>()?.copy_from_slice(tensor.bytes.as_slice()?);
             Ok(copy)
         };
@@ -131,8 +144,28 @@ impl Tensors {
         Ok(Self { problem: self.problem.clone(), all })
     }
 
-    /// Lends `call` the values of a call on these tensors.
-    pub fn with_values<R>(&mut self, call: impl FnOnce(&mut [Value<'_>]) -> Result<R>) -> Result<R> {
+    /// Lends `call` the values of a call on these tensors, on the problem's device.
+    pub fn with_values<R>(
+        &mut self,
+        registry: &Registry,
+        call: impl FnOnce(&mut [Value<'_>]) -> Result<R>,
+    ) -> Result<R> {
+        if self.problem.device() == Device::Cpu {
+            return self.lend(call);
+        }
+        let mut there = self.moved(registry, self.problem.device())?;
+        let result = there.lend(call);
+        *self = there.moved(registry, Device::Cpu)?;
+        result
+    }
+
+    fn moved(&self, registry: &Registry, device: Device) -> Result<Self> {
+        let all =
+            self.all.iter().map(|tensors| tensors.iter().map(|it| it.moved(registry, device)).collect());
+        Ok(Self { problem: self.problem.clone(), all: all.collect::<Result<_>>()? })
+    }
+
+    fn lend<R>(&mut self, call: impl FnOnce(&mut [Value<'_>]) -> Result<R>) -> Result<R> {
         let mut arguments = Vec::new();
         for (tensors, argument) in self.all.iter_mut().zip(self.problem.arguments()) {
             arguments.push(match argument.operands().first() {
@@ -149,12 +182,12 @@ impl Tensors {
     /// A cached call on these tensors.
     pub fn call(&mut self, registry: &Registry, handle: &Handle, config: &Config) -> Result<()> {
         let schema = self.problem.schema();
-        self.with_values(|values| registry.call(schema, handle, config, values))
+        self.with_values(registry, |values| registry.call(schema, handle, config, values))
     }
 
     /// A copy of these tensors after the reference has run on it.
     pub fn after_reference(&self, registry: &Registry) -> Result<Self> {
-        let mut copy = self.duplicate()?;
+        let mut copy = Self { problem: self.problem.clone().with_device(Device::Cpu), ..self.duplicate()? };
         copy.call(registry, &Handle::new(), &Config::new().with_implementation(Config::REFERENCE))?;
         Ok(copy)
     }

@@ -17,11 +17,14 @@ pub enum ErrorKind {
     IndexOutOfRange,
     /// Memory could not be had, or the caller's workspace is too small.
     OutOfMemory,
+    /// A GPU or its driver failed. Work runs later than its call, so the fault may be an earlier call's.
+    Device,
 }
 
 /// A refusal. It reads `operator: argument what is wrong with it`.
 ///
-/// Unless its kind is [`ErrorKind::IndexOutOfRange`], the call that returned it has written nothing.
+/// Unless its kind is [`ErrorKind::IndexOutOfRange`] or [`ErrorKind::Device`], the call that returned it has
+/// written nothing.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}{}{} {}", .0.operator.unwrap_or(""), if .0.operator.is_some() { ": " } else { "" }, .0.argument, .0.complaint)]
 pub struct Error(Box<Details>);

@@ -83,7 +83,7 @@ impl Handle {
         &self,
         device: Device,
         bytes: usize,
-        allocate: impl FnOnce() -> Result<Tensor>,
+        allocate: impl FnOnce(usize) -> Result<Tensor>,
         work: impl FnOnce(ViewMut<'_>) -> Result<()>,
     ) -> Result<()> {
         match &*self.workspace {
@@ -98,11 +98,16 @@ impl Handle {
                 work(workspace.view_mut())
             }
             Workspace::Grown(idle) => {
+                // A graph that was captured on a CUDA stream may point at an outgrown buffer. So that is kept, and
+                // the sizes double.
+                let keeps = self.stream.is_some() && matches!(device, Device::Cuda(_));
                 let taken = {
                     let mut idle = lock(idle);
-                    idle.iter().rposition(|buffer| buffer.device() == device).map(|found| idle.remove(found))
+                    let takes = |it: &Tensor| it.device() == device && (!keeps || it.len() >= bytes);
+                    idle.iter().rposition(takes).map(|found| idle.remove(found))
                 };
-                let mut workspace = taken.filter(|buffer| buffer.len() >= bytes).map_or_else(allocate, Ok)?;
+                let grow = || allocate(if keeps { bytes.next_power_of_two() } else { bytes });
+                let mut workspace = taken.filter(|buffer| buffer.len() >= bytes).map_or_else(grow, Ok)?;
                 let fits = workspace.is_dense() && workspace.len() >= bytes && workspace.device() == device;
                 ensure!(fits, "workspace", "was allocated as {workspace:?}, for {bytes} bytes on {device}");
                 let result = work(workspace.view_mut());

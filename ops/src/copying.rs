@@ -1,6 +1,6 @@
 //! `copy`: any layout to any layout, with a cast. Every back end has it, since it stages the other operators.
 
-use polyop_handle::{DType, Result, View};
+use polyop_handle::{DType, Layout, Result, View};
 
 use self::declared::{Copy, copy};
 use crate::{Core, Op, Schema};
@@ -24,6 +24,48 @@ pub(crate) mod declared {
             /// The input's shape.
             out: Output,
         }
+    }
+}
+
+/// One dimension of a copy, with its strides in elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dim {
+    /// How many elements there are along it.
+    pub size: usize,
+    /// The input's stride.
+    pub from: isize,
+    /// The output's stride.
+    pub to: isize,
+}
+
+impl Dim {
+    /// One element.
+    pub const UNIT: Self = Self { size: 1, from: 0, to: 0 };
+
+    /// The fewest dimensions that describe a copy: the output's innermost, and the others from the inside out.
+    pub fn merged(from: &Layout, to: &Layout) -> (Self, Vec<Self>) {
+        let mut dims: Vec<Self> = Vec::new();
+        for dim in to.outermost_first().rev().filter(|&dim| to.shape()[dim] > 1) {
+            let dim = Self { size: to.shape()[dim], from: from.strides()[dim], to: to.strides()[dim] };
+            match dims.last_mut() {
+                Some(inner)
+                    if (dim.from, dim.to)
+                        == (inner.from * inner.size as isize, inner.to * inner.size as isize) =>
+                {
+                    inner.size *= dim.size;
+                }
+                _ => dims.push(dim),
+            }
+        }
+        (if dims.is_empty() { Self::UNIT } else { dims.remove(0) }, dims)
+    }
+
+    /// The one of `others` along which the input is most contiguous, if it is more so than along this one.
+    pub fn tighter_in_input(&self, others: &[Self]) -> Option<usize> {
+        let stride = |&index: &usize| others[index].from.unsigned_abs();
+        (0..others.len())
+            .filter(|index| (1..self.from.unsigned_abs()).contains(&stride(index)))
+            .min_by_key(stride)
     }
 }
 

@@ -4,9 +4,10 @@
 //! [`Plan`]: a list of kernels, each told where its tensors will lie. The [`Registry`] holds the implementations
 //! and caches the plans. Only the two ends are typed, by the structs that [`operator!`] generates.
 
+mod backend;
 pub mod batch_norm;
 mod cache;
-mod copying;
+pub mod copying;
 mod declaration;
 mod operator;
 mod plan;
@@ -14,7 +15,9 @@ pub mod pooling;
 mod problem;
 mod registry;
 mod trace;
+mod transfer;
 
+pub use backend::{Backend, DeviceInfo};
 pub use cache::CacheInfo;
 pub use declaration::{
     Access, Attribute, Choice, Core, Front, Ints, Op, Parameter, Pass, Passed, Schema, Type, Value, kinds,
@@ -22,7 +25,7 @@ pub use declaration::{
 pub use operator::{Context, Implementation, Operator};
 pub use plan::{Plan, Planner};
 pub use problem::{Argument, Operand, Problem, Scalar};
-pub use registry::{Backend, DeviceInfo, Registry};
+pub use registry::Registry;
 
 /// Declares the built-in operators' module and their list, so that a family is named once.
 macro_rules! families {

@@ -5,7 +5,8 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use polyop_handle::{Config, Device, DeviceType, Error, Handle, Result, Tensor, TensorSpec, ensure};
 
 use crate::{
-    CacheInfo, Core, Implementation, Op, Operator, Passed, Plan, Planner, Problem, Schema, Value,
+    Backend, CacheInfo, Core, DeviceInfo, Implementation, Op, Operator, Passed, Plan, Planner, Problem,
+    Schema, Value,
     cache::{Cache, Key},
     operator::{Make, make},
     trace::traced,
@@ -14,35 +15,6 @@ use crate::{
 /// Room for every layer of dozens of models. A plan takes a few kilobytes; a long tensor list takes more.
 const CACHE_ENTRIES: usize = 4096;
 const CACHE_BYTES: usize = 32 << 20;
-
-/// A family of devices. Its kernels are added with [`Registry::register`]; `copy` must be among them.
-pub trait Backend: Send + Sync + 'static {
-    /// The family that it serves.
-    fn device_type(&self) -> DeviceType;
-
-    /// The devices on this machine, or why there are none.
-    fn devices(&self) -> Result<Vec<DeviceInfo>>;
-
-    /// A tensor of zeros on the spec's device.
-    fn allocate(&self, spec: &TensorSpec) -> Result<Tensor>;
-}
-
-/// A device that is present.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct DeviceInfo {
-    /// Which one.
-    pub device: Device,
-    /// What it is, for people.
-    pub description: String,
-}
-
-impl DeviceInfo {
-    /// Describes `device`.
-    pub fn new(device: Device, description: String) -> Self {
-        Self { device, description }
-    }
-}
 
 struct Registered {
     schema: &'static Schema,
@@ -65,12 +37,16 @@ fn read<T>(lock: &RwLock<T>) -> RwLockReadGuard<'_, T> {
 
 /// What there is.
 impl Registry {
-    /// Knows the built-in operators and `backends`, but no kernels yet.
+    /// Knows the built-in operators and `backends` with their kernels.
     #[doc(hidden)]
     pub fn new(backends: Vec<Box<dyn Backend>>) -> Self {
         let (schemas, cache) =
             (RwLock::new(crate::built_in().collect()), Cache::new(CACHE_ENTRIES, CACHE_BYTES));
-        Self { backends, schemas, implementations: RwLock::default(), cache }
+        let registry = Self { backends, schemas, implementations: RwLock::default(), cache };
+        for backend in &registry.backends {
+            backend.register(&registry).expect("a new registry has every index free");
+        }
+        registry
     }
 
     /// Makes an operator of your own known by its name. Typed calls work without this.
@@ -140,7 +116,7 @@ impl Registry {
         makers
     }
 
-    fn backend(&self, device_type: DeviceType) -> Result<&dyn Backend> {
+    pub(crate) fn backend(&self, device_type: DeviceType) -> Result<&dyn Backend> {
         let found = self.backends.iter().find(|backend| backend.device_type() == device_type);
         let absent =
             || Error::unsupported(&device_type.to_string(), "has no back end in this build of polyop");
@@ -228,6 +204,7 @@ impl Registry {
     pub fn returning(
         &self,
         problem: &Problem,
+        handle: &Handle,
         values: &mut [Value<'_>],
         call: impl FnOnce(&mut [Value<'_>]) -> Result<()>,
     ) -> Result<Vec<Vec<Tensor>>> {
@@ -235,8 +212,10 @@ impl Registry {
         let mut results: Vec<Vec<Tensor>> = parameters.iter().map(|_| Vec::new()).collect();
         for (position, value) in values.iter().enumerate().take(parameters.len()) {
             if parameters[position].is_result() && value.is_none() {
-                let allocated =
-                    problem.arguments()[position].operands().iter().map(|result| self.allocate(result));
+                let allocated = problem.arguments()[position]
+                    .operands()
+                    .iter()
+                    .map(|result| self.allocate_for_writing(handle, result));
                 let allocated: Result<_> = allocated.collect();
                 results[position] = allocated.map_err(|error| error.in_operator(problem.schema().name))?;
             }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use polyop::{Device, Handle, Threads, isa_levels, registry};
 use polyop_conformance::{Case, configs};
+use polyop_emulator::Model;
 
-use crate::{conforms, everywhere};
+use crate::{conform, devices, emulated, everywhere};
 
 /// Lines of the benchmarks' workloads.
 fn workloads() -> impl Iterator<Item = &'static str> {
@@ -19,27 +20,51 @@ fn generated(device: Device, cores: bool, seeds: u64) -> impl Iterator<Item = Ca
     })
 }
 
-fn verify(cores: bool, seeds: u64) {
-    for device in polyop::devices().into_iter().map(|info| info.device) {
-        for case in generated(device, cores, seeds) {
-            let configs = configs(registry(), case.problem().schema(), device, isa_levels().unwrap());
-            assert!(case.verify(registry(), &configs).unwrap_or_else(|failure| panic!("{failure}")) > 0);
+/// Every device gets the same cases, or as many of the first ones as its speed allows.
+fn verify(device: Device, cores: bool, seeds: u64) {
+    for case in generated(device, cores, seeds) {
+        let configs = configs(registry(), case.problem().schema(), device, isa_levels().unwrap());
+        assert!(case.verify(registry(), &configs).unwrap_or_else(|failure| panic!("{failure}")) > 0);
+    }
+}
+
+#[test]
+fn every_core_has_a_kernel_on_every_back_end() {
+    for schema in registry().schemas() {
+        for device in devices() {
+            let all = registry().implementations(schema, device.device_type());
+            assert!(all.iter().any(|it| it.index() == 0), "{} on {device}", schema.name());
         }
     }
 }
 
 #[test]
 fn every_core_matches_its_reference() {
-    verify(true, 1000);
+    devices().iter().for_each(|&device| verify(device, true, if device == Device::Cpu { 1000 } else { 250 }));
 }
 
 #[test]
 fn every_front_matches_its_reference() {
-    verify(false, 100);
+    devices().iter().for_each(|&device| verify(device, false, if device == Device::Cpu { 100 } else { 20 }));
 }
 
 #[test]
-fn outputs_too_large_for_the_caches_match_the_reference() {
+fn every_core_matches_its_reference_on_a_gpu_so_small_that_threads_loop() {
+    emulated(Model::new(1)).into_iter().for_each(|device| verify(device, true, 60));
+}
+
+#[test]
+fn every_core_matches_its_reference_with_64_bit_indices() {
+    let mut model = Model::new(8);
+    model.machine.wide_from = 0;
+    emulated(model).into_iter().for_each(|device| verify(device, true, 40));
+}
+
+#[test]
+fn outputs_too_large_for_the_cpus_caches_match_the_reference() {
+    let conforms = |line: &str, seeds| {
+        conform(everywhere(line).into_iter().filter(|it| it.0.device() == Device::Cpu), seeds)
+    };
     conforms("native_batch_norm input=f32:3x5x450001 training=true momentum=0.1 eps=1e-5", 1);
     for layout in ["", ":channels_last"] {
         let tensors = format!("grad_output=f32:1x35x200x250{layout} input=f32:1x35x400x500{layout}");
@@ -73,7 +98,9 @@ fn problems_read_back_as_they_are_written() {
         assert_eq!(plan.problem().to_string(), line);
         // The call is refused unless the tensors pose the same problem.
         let mut tensors = case.tensors(registry()).unwrap();
-        tensors.with_values(|values| registry().call_plan(&plan, &Handle::new(), values)).unwrap();
+        tensors
+            .with_values(registry(), |values| registry().call_plan(&plan, &Handle::new(), values))
+            .unwrap();
     }
 }
 
@@ -116,6 +143,10 @@ fn large_dense_f32_problems_need_a_workspace_under_5_percent_of_the_input() {
     ];
     for (problem, config) in workloads().chain(awkward).flat_map(everywhere) {
         let input = problem.argument("input").unwrap().operands()[0];
+        // A GPU that has to find the maxima again keeps an index for each window.
+        if problem.device() != Device::Cpu && problem.schema().name() == "pooling_backward" {
+            continue;
+        }
         let workspace = registry().make(&problem, &config).unwrap().workspace_size_in_bytes();
         assert!(
             input.dtype() != polyop::DType::F32 || workspace * 20 < input.size_in_bytes(),

@@ -5,17 +5,36 @@ mod conformance;
 mod gradients;
 mod pooling;
 
-use polyop::{Config, Device, Handle, TensorSpec, dynamic::Problem, isa_levels, registry};
-use polyop_conformance::{Case, Tensors, configs};
+use std::sync::LazyLock;
 
-/// A problem on each device, with each config that runs a kernel there.
+use polyop::{Config, Device, Handle, TensorSpec, dynamic::Problem, isa_levels, registry};
+use polyop_conformance::{Case, Tensors, configs, is_promised};
+use polyop_emulator::{Emulator, Model};
+
+/// The devices of this machine, and the CUDA emulator as an H100.
+fn devices() -> &'static [Device] {
+    static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
+        polyop::devices().into_iter().map(|info| info.device).chain(emulated(Model::new(132))).collect()
+    });
+    &DEVICES
+}
+
+fn emulated(model: Model) -> Option<Device> {
+    let runs = cfg!(all(feature = "cuda", target_os = "linux"));
+    if !runs {
+        eprintln!("SKIPPED: the CUDA emulator needs Linux and the feature `cuda`");
+    }
+    runs.then(|| Emulator::attach(model).1)
+}
+
+/// A problem on each device that has to take it, with each config that runs a kernel there.
 fn everywhere(line: &str) -> Vec<(Problem, Config)> {
-    let on = |device: Device| {
-        let problem = registry().parse(line, device).and_then(|problem| problem.completed()).unwrap();
-        let configs = configs(registry(), problem.schema(), device, isa_levels().unwrap());
+    let on = |&device| registry().parse(line, device).and_then(|problem| problem.completed()).unwrap();
+    let with_configs = |problem: Problem| {
+        let configs = configs(registry(), problem.schema(), problem.device(), isa_levels().unwrap());
         configs.into_iter().map(move |config| (problem.clone(), config))
     };
-    polyop::devices().into_iter().flat_map(|info| on(info.device)).collect()
+    devices().iter().map(on).filter(is_promised).flat_map(with_configs).collect()
 }
 
 /// The tensors after a call, everywhere. `value(name, index)` gives the inputs' elements.
@@ -31,7 +50,11 @@ fn results<F: Fn(&str, usize) -> f64>(line: &str, value: F) -> impl Iterator<Ite
 
 /// Compares a problem with the reference everywhere, on the generated values of a few seeds.
 fn conforms(line: &str, seeds: u64) {
-    for (problem, config) in everywhere(line) {
+    conform(everywhere(line), seeds);
+}
+
+fn conform(runs: impl IntoIterator<Item = (Problem, Config)>, seeds: u64) {
+    for (problem, config) in runs {
         for seed in 0..seeds {
             Case::new(&problem, seed)
                 .unwrap()

@@ -1,5 +1,6 @@
 //! The project's chores. `cargo xtask` lists them.
 
+mod dist;
 mod python;
 
 use std::{
@@ -15,6 +16,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   lint           rustfmt, clippy, rustdoc, ruff and mypy, with warnings as errors
   bench          the cost of a call, and the layers in benches/workloads.txt
   bench --peers  those layers beside oneDNN, PyTorch and ONNX Runtime; rewrites docs/performance.md
+  dist           the program, the wheel and a script, for a GPU's machine that has no cargo
   stubs          rewrites the Python stubs of the operators";
 
 fn root() -> PathBuf {
@@ -40,8 +42,13 @@ fn cargo(arguments: &str) -> Result<()> {
 }
 
 fn test() -> Result<()> {
-    cargo("test --workspace --exclude polyop-python --locked")?;
-    let environment = Environment::with(&["numpy", "pytest", "torch"])?;
+    let mut environment = Environment::with(&["numpy", "pytest", "torch"])?;
+    if cfg!(target_os = "linux") {
+        environment = Environment::with(&["nvidia-cuda-nvrtc"])?;
+    }
+    // The tests find NVRTC in the environment.
+    run(command("cargo", "test --workspace --exclude polyop-python --locked")
+        .env("VIRTUAL_ENV", root().join("target/venv")))?;
     environment.install_polyop("--profile dev")?;
     run(&mut environment.python("-m pytest -q"))
 }
@@ -98,6 +105,7 @@ fn main() -> Result<()> {
         ["lint"] => lint(),
         ["bench"] => bench(),
         ["bench", "--peers", ref options @ ..] => bench_peers(options),
+        ["dist"] => dist::dist(),
         ["stubs"] => stubs(),
         _ => bail!("{USAGE}"),
     }

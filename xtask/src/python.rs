@@ -38,6 +38,10 @@ impl Environment {
 
     /// Builds the wheel with maturin's `options`, and installs it.
     pub(crate) fn install_polyop(&self, options: &str) -> Result<()> {
+        run(self.install("--reinstall --no-deps --no-cache").arg(self.build_wheel(options)?))
+    }
+
+    pub(crate) fn build_wheel(&self, options: &str) -> Result<PathBuf> {
         let wheels = root().join("target/wheel");
         if wheels.exists() {
             fs::remove_dir_all(&wheels)?;
@@ -45,7 +49,6 @@ impl Environment {
         run(&mut self.python(&format!(
             "-m maturin build --locked --out target/wheel --compatibility linux {options}"
         )))?;
-        let wheel = fs::read_dir(wheels)?.next().context("maturin built no wheel")??;
-        run(self.install("--reinstall --no-deps --no-cache").arg(wheel.path()))
+        Ok(fs::read_dir(wheels)?.next().context("maturin built no wheel")??.path())
     }
 }

@@ -11,7 +11,7 @@ mod span;
 mod threads;
 
 pub use machine::isa_levels;
-use polyop_handle::{Config, Device, DeviceType, Result, Tensor, TensorSpec};
+use polyop_handle::{Config, Device, DeviceType, Result, Stream, Tensor, TensorSpec, View, ViewMut};
 use polyop_ops::{Backend, DeviceInfo, Implementation, Registry, ops};
 pub use threads::{Threads, num_threads, set_num_threads};
 
@@ -23,6 +23,25 @@ impl Backend for Cpu {
         DeviceType::Cpu
     }
 
+    fn register(&self, registry: &Registry) -> Result<()> {
+        macro_rules! kernels {
+            ($($Op:ident: $Kernel:ty,)*) => {
+                $(registry.register::<ops::$Op, $Kernel>(DeviceType::Cpu, Implementation::new(0, "simd"))?;)*
+            };
+        }
+        kernels! {
+            Copy: copy::Copier,
+            NativeBatchNorm: batch_norm::Plan,
+            NativeBatchNormBackward: batch_norm::Plan,
+            Pooling: pooling::Forward,
+            PoolingWithIndices: pooling::Forward,
+            AdaptivePooling: pooling::Forward,
+            PoolingBackward: pooling::Backward,
+            AdaptivePoolingBackward: pooling::Backward,
+        }
+        Ok(())
+    }
+
     fn devices(&self) -> Result<Vec<DeviceInfo>> {
         let (isa, threads) = (machine::isa(&Config::new())?, num_threads()?);
         let description = format!("{}, ISA level {isa}, threads: {threads}", machine::name());
@@ -32,24 +51,13 @@ impl Backend for Cpu {
     fn allocate(&self, spec: &TensorSpec) -> Result<Tensor> {
         Tensor::zeros_with_layout(spec.dtype(), *spec.layout())
     }
-}
 
-/// Adds every kernel of this back end.
-pub fn register(registry: &Registry) -> Result<()> {
-    macro_rules! kernels {
-        ($($Op:ident: $Kernel:ty,)*) => {
-            $(registry.register::<ops::$Op, $Kernel>(DeviceType::Cpu, Implementation::new(0, "simd"))?;)*
-        };
+    fn copy_bytes(&self, from: View<'_>, mut to: ViewMut<'_>, _: Option<&dyn Stream>) -> Result<()> {
+        to.as_mut_bytes()?.copy_from_slice(from.as_bytes()?);
+        Ok(())
     }
-    kernels! {
-        Copy: copy::Copier,
-        NativeBatchNorm: batch_norm::Plan,
-        NativeBatchNormBackward: batch_norm::Plan,
-        Pooling: pooling::Forward,
-        PoolingWithIndices: pooling::Forward,
-        AdaptivePooling: pooling::Forward,
-        PoolingBackward: pooling::Backward,
-        AdaptivePoolingBackward: pooling::Backward,
+
+    fn synchronize(&self, _: Device, _: Option<&dyn Stream>) -> Result<()> {
+        Ok(())
     }
-    Ok(())
 }

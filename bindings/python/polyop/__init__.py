@@ -5,20 +5,21 @@ The operators are in `polyop.ops`. Those that PyTorch has take the arguments of 
 
 from typing import NamedTuple
 
-from . import _native, ops
+from . import _native, _streams, ops
 from ._errors import Error, Unsupported
 from ._native import (
     Instance,
     Tensor,
-    clear_cache,
     constant,
     devices,
     from_dlpack,
     make,
     num_threads,
     set_num_threads,
+    synchronize,
     tensor,
 )
+from ._streams import cuda_stream
 
 __version__: str = _native.VERSION
 __all__ = [
@@ -30,12 +31,14 @@ __all__ = [
     "cache_info",
     "clear_cache",
     "constant",
+    "cuda_stream",
     "devices",
     "from_dlpack",
     "make",
     "num_threads",
     "ops",
     "set_num_threads",
+    "synchronize",
     "tensor",
 ]
 
@@ -54,3 +57,9 @@ class CacheInfo(NamedTuple):
 def cache_info() -> CacheInfo:
     """The state of the cache of instances."""
     return CacheInfo(*_native.cache_info())
+
+
+def clear_cache() -> None:
+    """Empties the cache of instances, and frees the workspaces of this thread and of CUDA's streams."""
+    _streams.known.clear()
+    _native.clear_cache()

@@ -182,10 +182,13 @@ impl<'py> Arguments<'py> {
         Ok(())
     }
 
+    pub(crate) fn device(&self) -> Device {
+        self.tensors.first().map_or(Device::Cpu, |first| first.imported.held.raw.spec.device())
+    }
+
     pub(crate) fn config(&self) -> Outcome<Config> {
         let Some(object) = &self.implementation else { return Ok(Config::new()) };
-        let device = self.tensors.first().map_or(Device::Cpu, |first| first.imported.held.raw.spec.device());
-        let all = registry().implementations(self.schema, device.device_type());
+        let all = registry().implementations(self.schema, self.device().device_type());
         let named = || all.iter().find(|it| object.eq(it.name()).unwrap_or(false)).map(|it| it.index());
         let index = object.extract().ok().or_else(named).ok_or_else(|| {
             let all: Vec<_> = all.iter().map(|it| format!("{} or '{}'", it.index(), it.name())).collect();

@@ -113,7 +113,7 @@ impl Exported {
             None => Layout::contiguous(&shape),
         };
         // SAFETY: the exporter keeps the elements until the buffer is released.
-        let held = unsafe { Held::foreign(name, first, (dtype, layout), writable, self) }?;
+        let held = unsafe { Held::foreign(name, (first, None), (dtype, layout), writable, self) }?;
         Ok(Imported { held, original: None })
     }
 
@@ -146,6 +146,9 @@ pub(crate) unsafe fn export(
 ) -> Outcome<()> {
     let (spec, wants) = (&held.raw.spec, |flag| flags & flag == flag);
     let withhold = |complaint: &str| Err(Failure::Withheld(Error::unsupported("the tensor", complaint)));
+    if spec.device() != polyop::Device::Cpu {
+        return withhold(&format!("is on {}, where the host can't reach it: use to('cpu')", spec.device()));
+    }
     let Some((_, format)) = FORMATS.iter().find(|(dtype, _)| *dtype == spec.dtype()) else {
         return withhold("is bf16, which NumPy and buffers lack: use DLPack, or ops.copy with dtype='f32'");
     };

@@ -5,17 +5,40 @@ use std::{
     ptr::null_mut,
 };
 
-use polyop::{DType, Error, Layout, MAX_RANK};
-use pyo3::{exceptions::PyTypeError, ffi, intern, prelude::*, types::IntoPyDict};
+use polyop::{DType, Device, Error, Layout, MAX_RANK, cuda::Stream};
+use pyo3::{exceptions::PyTypeError, ffi, intern, prelude::*, types::PyDict};
 
 use crate::{
+    cuda::{CudaStream, Drain},
     error::{Failure, Outcome},
     held::Held,
 };
 
+const CPU: i32 = 1;
+const CUDA: i32 = 2;
+const WEBGPU: i32 = 15;
+
 /// The device types whose memory the host can use: its own, and memory that CUDA or ROCm has pinned.
-pub(crate) const CPU: i32 = 1;
 const HOST_MEMORY: [i32; 3] = [CPU, 3, 11];
+
+/// The device types whose memory CUDA kernels can use: a GPU's own, and managed memory.
+const CUDA_MEMORY: [i32; 2] = [CUDA, 13];
+
+/// A device's type and index.
+pub(crate) fn number_of(device: Device) -> (i32, i32) {
+    let device_type = match device {
+        Device::Cpu => CPU,
+        Device::Cuda(_) => CUDA,
+        _ => WEBGPU,
+    };
+    (device_type, device.index().into())
+}
+
+/// The device that can use memory of a type and index.
+pub(crate) fn device_of((device_type, index): (i32, i32)) -> Option<Device> {
+    let cuda = u16::try_from(index).ok().filter(|_| CUDA_MEMORY.contains(&device_type));
+    HOST_MEMORY.contains(&device_type).then_some(Device::Cpu).or(cuda.map(Device::Cuda))
+}
 
 const READ_ONLY: u64 = 1;
 const IS_COPIED: u64 = 2;
@@ -148,14 +171,21 @@ pub(crate) fn is_capsule(object: &Bound<'_, PyAny>) -> bool {
 /// The tensor of an object with `__dlpack__`.
 pub(crate) fn import(name: &str, object: &Bound<'_, PyAny>) -> Outcome<Held> {
     let py = object.py();
-    let method = intern!(py, "__dlpack__");
-    let capsule =
-        match object.call_method(method, (), Some(&[(intern!(py, "max_version"), (1, 0))].into_py_dict(py)?))
-        {
-            // A producer from before the versions.
-            Err(error) if error.is_instance_of::<PyTypeError>(py) => object.call_method0(method),
-            capsule => capsule,
-        };
+    let (method, keywords) = (intern!(py, "__dlpack__"), PyDict::new(py));
+    let place = object.call_method0(intern!(py, "__dlpack_device__")).and_then(|place| place.extract());
+    if let Some(Device::Cuda(index)) = place.ok().and_then(device_of) {
+        // The producer makes this stream wait for its own work.
+        keywords.set_item(intern!(py, "stream"), CudaStream::current(py, index)?.get().number())?;
+    }
+    keywords.set_item(intern!(py, "max_version"), (1, 0))?;
+    let capsule = match object.call_method(method, (), Some(&keywords)) {
+        // A producer from before the versions.
+        Err(error) if error.is_instance_of::<PyTypeError>(py) => {
+            keywords.del_item(intern!(py, "max_version"))?;
+            object.call_method(method, (), Some(&keywords))
+        }
+        capsule => capsule,
+    };
     consume(
         name,
         &capsule.map_err(|cause| Failure::blaming(py, name, "can't be shared through DLPack", cause))?,
@@ -164,12 +194,12 @@ pub(crate) fn import(name: &str, object: &Bound<'_, PyAny>) -> Outcome<Held> {
 
 pub(crate) fn consume(name: &str, capsule: &Bound<'_, PyAny>) -> Outcome<Held> {
     let held = consume_as::<Versioned>(name, capsule).or_else(|| consume_as::<Legacy>(name, capsule));
-    Ok(held.unwrap_or_else(|| {
-        Err(Error::invalid(name, "gave no DLPack capsule, or one that was used already"))
-    })?)
+    held.unwrap_or_else(|| {
+        Err(Error::invalid(name, "gave no DLPack capsule, or one that was used already").into())
+    })
 }
 
-fn consume_as<M: Managed>(name: &str, capsule: &Bound<'_, PyAny>) -> Option<polyop::Result<Held>> {
+fn consume_as<M: Managed>(name: &str, capsule: &Bound<'_, PyAny>) -> Option<Outcome<Held>> {
     // SAFETY: a capsule of this name holds a live `M`, and renaming it takes that over.
     let (keeper, contents) = unsafe {
         if ffi::PyCapsule_IsValid(capsule.as_ptr(), M::NAME.as_ptr()) == 0 {
@@ -179,16 +209,22 @@ fn consume_as<M: Managed>(name: &str, capsule: &Bound<'_, PyAny>) -> Option<poly
         ffi::PyCapsule_SetName(capsule.as_ptr(), M::USED.as_ptr());
         (Consumed(managed), M::contents(managed))
     };
-    let refuse = |complaint: String| Some(Err(Error::unsupported(name, complaint)));
+    let refuse = |complaint: String| Some(Err(Error::unsupported(name, complaint).into()));
     let Some((tensor, flags)) = contents else {
         return refuse("has another major version of DLPack than 1".into());
     };
-    let DlTensor { device_type, ndim, bits, lanes, .. } = *tensor;
-    if !HOST_MEMORY.contains(&device_type) {
-        return refuse(format!(
-            "is on a device of DLPack type {device_type}, which this build of polyop can't use"
-        ));
-    }
+    let DlTensor { device_type, device_id, ndim, bits, lanes, .. } = *tensor;
+    let stream = match device_of((device_type, device_id)) {
+        None => {
+            return refuse(format!("is on a device of DLPack type {device_type}, which polyop can't use"));
+        }
+        Some(Device::Cuda(index)) => match CudaStream::current(capsule.py(), index) {
+            Ok(stream) => Some(stream),
+            Err(error) => return Some(Err(error.into())),
+        },
+        Some(_) => None,
+    };
+    let stream = stream.as_ref().map(|it| &it.get().stream);
     let described =
         |dtype: &&DType| (code(**dtype), 8 * dtype.size_in_bytes(), 1) == (tensor.code, bits.into(), lanes);
     let Some(&dtype) = DType::ALL.iter().find(described) else {
@@ -217,7 +253,10 @@ fn consume_as<M: Managed>(name: &str, capsule: &Bound<'_, PyAny>) -> Option<poly
         flags & (READ_ONLY | IS_COPIED) == 0,
     );
     // SAFETY: the producer keeps the elements until its deleter runs.
-    Some(unsafe { Held::foreign(name, first, (dtype, layout), writable, keeper) })
+    Some(
+        unsafe { Held::foreign(name, (first, stream), (dtype, layout), writable, keeper) }
+            .map_err(Failure::from),
+    )
 }
 
 /// One allocation, which starts with what the consumer sees.
@@ -226,6 +265,38 @@ struct Produced<M> {
     managed: M,
     dims: [[i64; MAX_RANK]; 2],
     held: Held,
+}
+
+/// `held`, ready for a consumer's `stream`: 1 or none is CUDA's default one, and -1 asks for no order.
+pub(crate) fn hand_over(py: Python<'_>, held: Held, stream: Option<i128>) -> Outcome<Held> {
+    let device = held.raw.spec.device();
+    let withhold = |name, complaint: &str| Err(Failure::Withheld(Error::unsupported(name, complaint)));
+    let index = match device {
+        Device::Cpu if stream.is_some() => return withhold("stream", "is given, but the CPU has none"),
+        Device::Cpu => return Ok(held),
+        Device::Cuda(index) => index,
+        _ => {
+            return withhold(
+                "the tensor",
+                &format!("is on {device}, whose buffers DLPack can't share: use to('cpu')"),
+            );
+        }
+    };
+    let current = CudaStream::current(py, index)?;
+    match stream.unwrap_or(1) {
+        0 | 1 => Stream::default_on(device)?.hand_over(&held.view())?,
+        number if number == current.get().number() as i128 => current.get().stream.hand_over(&held.view())?,
+        // Any other stream may be gone by the time that the memory is released, so the host does the waiting.
+        number => {
+            let ours = &current.get().stream;
+            if number != -1 {
+                ours.hand_over(&held.view())?;
+                py.detach(|| ours.synchronize())?;
+            }
+            return Ok(held.guarded_by(Drain(device)));
+        }
+    }
+    Ok(held)
 }
 
 /// A capsule over `held`, which is a fresh copy if `copied`.
@@ -266,8 +337,8 @@ fn produce<M: Managed>(py: Python<'_>, held: Held, flags: u64) -> PyResult<Bound
         produced.wrapping_byte_add(std::mem::offset_of!(Produced<M>, dims)).cast::<i64>().cast_const();
     let tensor = DlTensor {
         data: held.raw.memory.address().cast(),
-        device_type: CPU,
-        device_id: 0,
+        device_type: number_of(spec.device()).0,
+        device_id: number_of(spec.device()).1,
         ndim: spec.rank() as i32,
         code: code(spec.dtype()),
         bits: 8 * spec.dtype().size_in_bytes() as u8,

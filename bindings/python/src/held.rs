@@ -6,14 +6,16 @@ use std::{
 };
 
 use polyop::{
-    Call, DType, Device, Error, Layout, TensorSpec, View,
+    DType, Device, Error, Layout, TensorSpec, Transfer, View,
+    cuda::Stream,
     memory::{Memory, RawTensor},
-    ops,
 };
 use pyo3::{intern, prelude::*};
 
 use crate::{
-    buffer, dlpack,
+    buffer,
+    cuda::with_handle,
+    dlpack,
     error::{Failure, Outcome},
     tensor::Tensor,
 };
@@ -56,10 +58,11 @@ impl Held {
     }
 
     /// # Safety
-    /// `keeper` must keep the elements that `layout` has from `first` on readable, and writable if so marked.
+    /// `keeper` must keep the elements that `layout` has from `first` on readable, and writable if so marked. With a
+    /// `stream`, they are on its device, as [`Stream::adopt`] asks.
     pub(crate) unsafe fn foreign(
         name: &str,
-        first: *mut u8,
+        (first, stream): (*mut u8, Option<&Stream>),
         (dtype, layout): (DType, polyop::Result<Layout>),
         writable: bool,
         keeper: impl Send + Sync + 'static,
@@ -67,8 +70,17 @@ impl Held {
         let layout =
             layout.map_err(|error| Error::unsupported(name, format_args!("can't be a tensor: {error}")))?;
         polyop::extend::ensure!(!first.is_null() || layout.is_empty(), name, "has no memory");
-        let raw = RawTensor::new(Memory::at(first), TensorSpec::new(dtype, layout));
-        Ok(Self::new(raw, writable && (layout.is_dense() || !layout.may_overlap_itself()), keeper))
+        let (spec, writable) =
+            (TensorSpec::new(dtype, layout), writable && (layout.is_dense() || !layout.may_overlap_itself()));
+        let Some(stream) = stream else {
+            return Ok(Self::new(RawTensor::new(Memory::at(first), spec), writable, keeper));
+        };
+        let extent = spec.extent_in_bytes();
+        // SAFETY: the caller's promise.
+        let bytes =
+            unsafe { stream.adopt(first.wrapping_offset(extent.start).cast(), extent.len(), keeper) }?;
+        let raw = *bytes.view().reinterpret(dtype, layout)?.as_raw();
+        Ok(Self::new(raw, writable, bytes))
     }
 
     pub(crate) fn owning(tensor: polyop::Tensor) -> Self {
@@ -85,13 +97,18 @@ impl Held {
     }
 
     /// A dense copy on `device` that keeps the order of the strides.
-    pub(crate) fn copy_to(&self, py: Python<'_>, device: Device) -> polyop::Result<polyop::Tensor> {
-        let spec = self.raw.spec.with_layout(self.raw.spec.to_dense()).with_device(device);
-        let (view, mut copy) = (self.view(), polyop::registry().allocate(&spec)?);
-        // Made before the interpreter is released, so that no fork finds the cache locked.
-        let instance = ops::Copy::make(ops::Copy::args(&view).out(&mut copy))?;
-        py.detach(|| instance.call(ops::Copy::args(&view).out(&mut copy)))?;
-        Ok(copy)
+    pub(crate) fn copy_to(&self, py: Python<'_>, device: Device) -> Outcome<polyop::Tensor> {
+        let (view, spec) = (self.view(), self.raw.spec);
+        with_handle(py, if device == Device::Cpu { spec.device() } else { device }, |handle| {
+            let dense = spec.with_layout(spec.to_dense()).with_device(device);
+            let mut copy = polyop::registry().allocate_for_writing(handle, &dense)?;
+            py.detach(|| view.copy_to_with(handle, &mut copy)).map(|()| copy)
+        })
+    }
+
+    /// The same elements, with `guard` dropped before they are let go.
+    pub(crate) fn guarded_by(self, guard: impl Send + Sync + 'static) -> Self {
+        Self::new(self.raw, self.writable, (guard, self))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod buffer;
+mod cuda;
 mod dlpack;
 mod error;
 mod held;
@@ -17,9 +18,18 @@ mod _native {
     use crate::error::Outcome;
     #[pymodule_export]
     use crate::{
+        cuda::CudaStream,
         operator::{Instance, Operator, make, operators},
         tensor::{Tensor, constant, copy_to, from_dlpack},
     };
+
+    /// NVIDIA's packages lie on Python's path.
+    #[pymodule_init]
+    fn initialize(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let path = module.py().import("sys")?.getattr("path")?;
+        polyop::cuda::search_packages_in(path.try_iter()?.flatten().filter_map(|it| it.extract().ok()));
+        Ok(())
+    }
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -49,7 +59,15 @@ mod _native {
         (info.hits, info.misses, info.entries, info.bytes, info.max_entries, info.max_bytes)
     }
 
-    /// Empties the cache of instances, and frees this thread's workspace.
+    /// Waits for the work that calls have queued on `device`, and reports a fault in it.
+    #[pyfunction]
+    fn synchronize(device: &Bound<'_, PyAny>) -> Outcome<()> {
+        let (py, device) = (device.py(), crate::tensor::parse_device(device)?);
+        crate::cuda::with_handle(py, device, |handle| {
+            py.detach(|| polyop::registry().synchronize(handle, device))
+        })
+    }
+
     #[pyfunction]
     fn clear_cache() {
         polyop::clear_cache();

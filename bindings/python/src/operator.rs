@@ -4,7 +4,7 @@ use polyop::{
     Config, Handle,
     dynamic::{Attribute, Parameter, Plan, Problem, Schema, Type, Value},
     extend::ensure,
-    registry, with_default_handle,
+    registry,
 };
 use pyo3::{
     IntoPyObjectExt,
@@ -12,7 +12,7 @@ use pyo3::{
     types::{PyDict, PyList, PyTuple},
 };
 
-use crate::{arguments::Arguments, error::Outcome, held::Held, tensor::Tensor};
+use crate::{arguments::Arguments, cuda::with_handle, error::Outcome, held::Held, tensor::Tensor};
 
 /// A call on fewer bytes than this keeps the interpreter: it is over before another thread could have used it.
 const LONG_CALL_BYTES: usize = 256 << 10;
@@ -54,14 +54,15 @@ fn call<'py>(py: Python<'py>, arguments: &Arguments<'py>, made: Option<&Plan>) -
         }
     };
     let returning = |values: &mut [Value<'_>]| {
-        with_default_handle(|handle| match made {
+        with_handle(py, arguments.device(), |handle| match made {
             _ if arguments.has_all_results() => run(handle, values).map(|()| Vec::new()),
-            Some(plan) => registry().returning(plan.problem(), values, |values| run(handle, values)),
-            None => {
-                registry().returning(&Problem::of(schema, values)?.with_results(true)?, values, |values| {
-                    run(handle, values)
-                })
-            }
+            Some(plan) => registry().returning(plan.problem(), handle, values, |values| run(handle, values)),
+            None => registry().returning(
+                &Problem::of(schema, values)?.with_results(true)?,
+                handle,
+                values,
+                |values| run(handle, values),
+            ),
         })
     };
     // SAFETY: kernels start only in `guard`, after it has checked for overlap.

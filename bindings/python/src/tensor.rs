@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use polyop::{Device, Error};
 use pyo3::{
-    ffi,
+    ffi, intern,
     prelude::*,
     types::{IntoPyDict, PyMemoryView, PyTuple},
 };
@@ -19,7 +19,7 @@ use crate::{
 #[pyclass(frozen, weakref, module = "polyop")]
 pub(crate) struct Tensor(pub Held);
 
-fn parse_device(device: &Bound<'_, PyAny>) -> Outcome<Device> {
+pub(crate) fn parse_device(device: &Bound<'_, PyAny>) -> Outcome<Device> {
     Ok(device.str()?.to_cow()?.parse()?)
 }
 
@@ -62,33 +62,44 @@ impl Tensor {
     fn __dlpack__<'py>(
         &self,
         py: Python<'py>,
-        stream: Option<Bound<'_, PyAny>>,
+        stream: Option<i128>,
         max_version: Option<(u32, u32)>,
         dl_device: Option<(i32, i32)>,
         copy: Option<bool>,
     ) -> Outcome<Bound<'py, PyAny>> {
-        if stream.is_some() {
-            return Err(Failure::Withheld(Error::invalid("stream", "is given, but the CPU has none")));
-        }
-        if dl_device.is_some_and(|device| device != self.__dlpack_device__()) {
-            return Err(Failure::Withheld(Error::unsupported("dl_device", "is not the tensor's own device")));
-        }
-        let copied = copy == Some(true);
-        let held = if copied { Held::owning(self.0.copy_to(py, Device::Cpu)?) } else { self.0.clone() };
-        dlpack::export(py, held, max_version.is_some_and(|(major, _)| major >= 1), copied)
+        let own = self.0.raw.spec.device();
+        let device =
+            dl_device.filter(|&it| it != dlpack::number_of(own)).map_or(Some(own), dlpack::device_of);
+        let Some(device) = device.filter(|&device| device == own || copy != Some(false)) else {
+            return Err(Failure::Withheld(Error::unsupported(
+                "dl_device",
+                "is not the tensor's own device, and takes no copy",
+            )));
+        };
+        let copied = copy == Some(true) || device != own;
+        let held = if copied { Held::owning(self.0.copy_to(py, device)?) } else { self.0.clone() };
+        dlpack::export(
+            py,
+            dlpack::hand_over(py, held, stream)?,
+            max_version.is_some_and(|(major, _)| major >= 1),
+            copied,
+        )
     }
 
     fn __dlpack_device__(&self) -> (i32, i32) {
-        (dlpack::CPU, 0)
+        dlpack::number_of(self.0.raw.spec.device())
     }
 
+    /// A tensor on a GPU is copied.
     #[pyo3(signature = (dtype=None, copy=None))]
     fn __array__<'py>(
         this: &Bound<'py, Self>,
         dtype: Option<Bound<'py, PyAny>>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, buffer) = (this.py(), PyMemoryView::from(this)?);
+        let py = this.py();
+        let on_host = if copy == Some(false) { this.clone() } else { Self::to(this, intern!(py, "cpu"))? };
+        let buffer = PyMemoryView::from(&on_host)?;
         let numpy = py.import("numpy")?;
         match copy {
             None => numpy.call_method1("asarray", (buffer, dtype)),

@@ -10,6 +10,7 @@ from oracles import ORACLES, aten
 
 CASES = 150
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
+EVERYWHERE = [("cpu", "reference"), *((device, None) for device in polyop.devices())]
 IN_ATEN = [name for name in polyop.ops.__all__ if hasattr(aten, name) and name != "copy"]
 
 
@@ -41,7 +42,7 @@ def as_tuple(results):
 def assert_matches(ours, theirs, dtype, context):
     assert (ours is None) == (theirs is None), context
     if ours is not None:
-        ours = torch.from_dlpack(ours)
+        ours = torch.from_dlpack(ours.to("cpu"))
         tolerance = TOLERANCES.get(ours.dtype, 0)
         # Sums cancel, so what the accumulator loses is measured against the largest result.
         largest = theirs.nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0
@@ -59,19 +60,20 @@ def assert_matches(ours, theirs, dtype, context):
         torch.testing.assert_close(ours.to(theirs.dtype), theirs, **close)
 
 
-def check(name, seed, implementation):
+def check(name, seed, device, implementation):
     """Whether the problem was valid."""
     rng = random.Random(f"{name} {seed}")
     torch.manual_seed(seed)
     draw, compute = ORACLES[name]
-    dtype = rng.choice(list(TOLERANCES))
+    dtype = rng.choice([it for it in TOLERANCES if it != torch.float64 or not device.startswith("wgpu")])
     rounded = mapped(draw(name, rng), lambda x: x.to(dtype) if x.is_floating_point() else x)
     ours = mapped(rounded, lambda x: relaid(x, rng))
+    passed = ours if device == "cpu" else mapped(ours, lambda x: polyop.tensor(x, device))
     theirs = mapped(rounded, lambda x: x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True))
     context = f"seed {seed}: {mapped(ours, lambda x: polyop.from_dlpack(x))}"
 
     def call():
-        return as_tuple(getattr(polyop.ops, name)(**ours, implementation=implementation))
+        return as_tuple(getattr(polyop.ops, name)(**passed, implementation=implementation))
 
     try:
         expected = as_tuple(compute(**theirs))
@@ -92,15 +94,15 @@ def check(name, seed, implementation):
     # Running statistics have moved alike, and nothing else has.
     for key, tensor in ours.items():
         if torch.is_tensor(tensor):
-            assert_matches(tensor, theirs[key], dtype, f"{key} after {context}")
+            assert_matches(passed[key], theirs[key], dtype, f"{key} after {context}")
     return True
 
 
-@pytest.mark.parametrize("implementation", ["reference", None])
+@pytest.mark.parametrize(("device", "implementation"), EVERYWHERE)
 @pytest.mark.parametrize("name", polyop.ops.__all__)
-def test_the_operator_gives_what_pytorch_gives_and_refuses_what_it_refuses(name, implementation):
+def test_the_operator_gives_what_pytorch_gives_and_refuses_what_it_refuses(name, device, implementation):
     assert name in ORACLES, f"{name} needs an entry in oracles.py"
-    valid = sum(check(name, seed, implementation) for seed in range(CASES))
+    valid = sum(check(name, seed, device, implementation) for seed in range(CASES))
     assert valid > CASES // 8
 
 
@@ -118,8 +120,8 @@ def test_the_operator_has_atens_arguments_in_order_with_its_defaults(name):
             assert distinct(parameter.default) == distinct(argument.default_value)
 
 
-@pytest.mark.parametrize("implementation", ["reference", None])
-def test_casts_round_as_pytorchs_do(implementation):
+@pytest.mark.parametrize(("device", "implementation"), EVERYWHERE)
+def test_casts_round_as_pytorchs_do(device, implementation):
     dtypes = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "f64": torch.float64}
     dtypes |= {
         "i8": torch.int8,
@@ -128,13 +130,16 @@ def test_casts_round_as_pytorchs_do(implementation):
         "i64": torch.int64,
         "bool": torch.bool,
     }
+    if device.startswith("wgpu"):
+        del dtypes["f64"]
     torch.manual_seed(0)
     for source in dtypes.values():
         # A float that is out of an integer's range has no defined cast in PyTorch.
         x = torch.rand(5000) * 127 if source.is_floating_point else torch.randint(-60000, 60000, [5000])
         x = x.to(source)
         for name, target in dtypes.items():
-            found = torch.from_dlpack(polyop.ops.copy(x, name, implementation=implementation))
+            found = polyop.ops.copy(polyop.tensor(x, device), name, implementation=implementation)
+            found = torch.from_dlpack(found.to("cpu"))
             assert found.dtype == target and torch.equal(found, x.to(target)), (source, target)
 
 

@@ -100,7 +100,7 @@ def test_the_byte_offset_and_absent_strides_are_honoured():
 
 
 @pytest.mark.parametrize(
-    ("offset", "value", "message"), [(0, 2, "major version"), (40, 2, "device"), (48, 9, "9 dimensions")]
+    ("offset", "value", "message"), [(0, 2, "major version"), (40, 10, "device"), (48, 9, "9 dimensions")]
 )
 def test_a_capsule_that_polyop_cannot_use_is_refused_and_given_back(offset, value, message):
     x = counting(2)

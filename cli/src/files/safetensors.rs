@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use polyop::{Call, DType, Layout, Tensor, ops};
+use polyop::{DType, Layout, Tensor, Transfer};
 use safetensors::{
     Dtype,
     tensor::{Metadata, TensorView},
@@ -68,7 +68,7 @@ pub(crate) fn save(path: &Path, entries: &[(String, &Tensor)]) -> Result<()> {
         let mut contiguous = Vec::new();
         for &(_, tensor) in entries {
             let mut copy = Tensor::zeros(tensor.dtype(), tensor.shape())?;
-            ops::Copy::call(ops::Copy::args(tensor).out(&mut copy))?;
+            tensor.copy_to(&mut copy)?;
             contiguous.push(copy);
         }
         let mut views = Vec::new();

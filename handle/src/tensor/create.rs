@@ -30,6 +30,14 @@ impl RawTensor {
     }
 }
 
+impl<S> Tensor<S> {
+    /// Other elements in the bytes of this dense tensor, with the lowest one at the start.
+    fn reinterpreted(&self, dtype: DType, layout: Layout) -> Result<RawTensor> {
+        ensure!(self.is_dense(), "tensor", "{} is not dense, so it can't be reinterpreted", self.spec());
+        RawTensor::inside(self.raw.memory, self.size_in_bytes(), self.with_dtype(dtype).with_layout(layout))
+    }
+}
+
 /// The contiguous layout of `shape`, which must have `len` elements.
 fn exactly(shape: &[usize], len: usize) -> Result<Layout> {
     let layout = Layout::contiguous(shape)?;
@@ -87,6 +95,11 @@ impl<'a> View<'a> {
         Ok(Self { raw, holder: Borrowed(PhantomData) })
     }
 
+    /// Sees the bytes of a dense view, on any device, as [`Self::from_bytes`] does.
+    pub fn reinterpret(self, dtype: DType, layout: Layout) -> Result<Self> {
+        Ok(Self { raw: self.reinterpreted(dtype, layout)?, ..self })
+    }
+
     /// Sees memory that Rust does not know of.
     ///
     /// # Safety
@@ -115,6 +128,11 @@ impl<'a> ViewMut<'a> {
         let raw =
             RawTensor::inside(Memory::at(bytes.as_mut_ptr()), bytes.len(), TensorSpec::new(dtype, layout))?;
         Ok(Self { raw: raw.writable()?, holder: BorrowedMut(PhantomData) })
+    }
+
+    /// Sees the bytes of a dense view, on any device, as [`Self::from_bytes`] does.
+    pub fn reinterpret(self, dtype: DType, layout: Layout) -> Result<Self> {
+        Ok(Self { raw: self.reinterpreted(dtype, layout)?.writable()?, ..self })
     }
 
     /// Sees memory that Rust does not know of.

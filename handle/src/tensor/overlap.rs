@@ -4,6 +4,7 @@
 //! indices at which the addresses agree: a sum of strides, each taken a bounded number of times, that makes up a distance.
 
 use super::RawTensor;
+use crate::Device;
 
 /// The search gives up after this many steps. Slices of one array take a few for each dimension.
 const MOST_STEPS: usize = 10_000;
@@ -19,7 +20,16 @@ impl RawTensor {
             (address.wrapping_add_signed(extent.start), address.wrapping_add_signed(extent.end))
         };
         let ((low, high), (other_low, other_high)) = (bounds(self), bounds(other));
-        if self.spec.is_empty() || other.spec.is_empty() || high <= other_low || other_high <= low {
+        // Where buffers have no address, each counts from 0.
+        let buffer = |tensor: &Self| tensor.memory.buffer.map(|buffer| buffer.addr());
+        let in_one_space = self.spec.device() == other.spec.device()
+            && (!matches!(self.spec.device(), Device::Wgpu(_)) || buffer(self) == buffer(other));
+        if !in_one_space
+            || self.spec.is_empty()
+            || other.spec.is_empty()
+            || high <= other_low
+            || other_high <= low
+        {
             return false;
         }
         // Up from the lowest byte of one, and down from the highest of the other.

@@ -106,7 +106,8 @@ impl Plan {
         let result = match self.workspace_size_in_bytes() {
             0 => run_steps(Memory::at(std::ptr::null_mut())),
             bytes => {
-                let allocate = || registry.allocate(&bytes_spec(bytes)?.with_device(device));
+                let allocate =
+                    |bytes| registry.allocate_for_writing(handle, &bytes_spec(bytes)?.with_device(device));
                 handle.lend_workspace(device, bytes, allocate, |workspace| {
                     let start = workspace.as_raw().memory;
                     run_steps(start.offset((start.address().addr().wrapping_neg() % ALIGNMENT) as isize))

@@ -264,7 +264,8 @@ impl Geometry {
         )
     }
 
-    pub(super) fn output_shape(&self) -> Vec<usize> {
+    /// The shape of the result.
+    pub fn output_shape(&self) -> Vec<usize> {
         let spatial = self.axes[3 - self.dims..].iter().map(|axis| axis.output);
         [self.batch, self.channels].into_iter().chain(spatial).collect()
     }

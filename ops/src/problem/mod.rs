@@ -188,6 +188,15 @@ impl Problem {
         self.device
     }
 
+    /// The same problem with its tensors on `device`.
+    #[must_use]
+    pub fn with_device(mut self, device: Device) -> Self {
+        for operand in self.arguments.iter_mut().flat_map(Argument::operands_mut) {
+            operand.spec = operand.with_device(device);
+        }
+        Self { device, ..self }
+    }
+
     /// The input that the result at `position` replaces, if the problem is in place.
     pub fn overwritten_by(&self, position: usize) -> Option<&Operand> {
         let inputs = self.schema.parameters.iter().zip(&self.arguments);

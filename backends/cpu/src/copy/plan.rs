@@ -1,22 +1,13 @@
 //! Reduces a copy to blocks of two dimensions, in which both sides are as contiguous as they can be.
 
 use polyop_handle::{Layout, MAX_RANK};
+pub(super) use polyop_ops::copying::Dim;
 
 /// Elements in a task: enough to be worth another thread.
 const TASK: usize = 32 << 10;
 
 /// The side of a block that is transposed. Both of its images then fit the first-level cache.
 const TILE: usize = 64;
-
-/// One dimension, with its strides in elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Dim {
-    pub size: usize,
-    pub from: isize,
-    pub to: isize,
-}
-
-const UNIT: Dim = Dim { size: 1, from: 0, to: 0 };
 
 /// A block and the offsets of its first element. Columns are the output's innermost dimension.
 #[derive(Clone, Copy, Debug)]
@@ -42,26 +33,10 @@ pub(super) struct Plan {
 impl Plan {
     /// `from` and `to` have one shape, which is not empty.
     pub(super) fn new(from: &Layout, to: &Layout) -> Self {
-        let mut dims: Vec<Dim> = Vec::new();
-        for dim in to.outermost_first().rev().filter(|&dim| to.shape()[dim] > 1) {
-            let dim = Dim { size: to.shape()[dim], from: from.strides()[dim], to: to.strides()[dim] };
-            match dims.last_mut() {
-                Some(inner)
-                    if (dim.from, dim.to)
-                        == (inner.from * inner.size as isize, inner.to * inner.size as isize) =>
-                {
-                    inner.size *= dim.size;
-                }
-                _ => dims.push(dim),
-            }
-        }
-        let mut take = |index: usize| if index < dims.len() { dims.remove(index) } else { UNIT };
-        let columns = take(0);
+        let (columns, mut dims) = Dim::merged(from, to);
         // If the input is more contiguous along another dimension, the blocks lie across that one.
-        let tighter =
-            |index: &usize| (1..columns.from.unsigned_abs()).contains(&dims[*index].from.unsigned_abs());
-        let across = (0..dims.len()).filter(tighter).min_by_key(|&index| dims[index].from.unsigned_abs());
-        let rows = if dims.is_empty() { UNIT } else { dims.remove(across.unwrap_or(0)) };
+        let across = columns.tighter_in_input(&dims);
+        let rows = if dims.is_empty() { Dim::UNIT } else { dims.remove(across.unwrap_or(0)) };
 
         let block = if across.is_some() {
             // A thin side makes room for a longer one.
@@ -70,7 +45,8 @@ impl Plan {
             [(TASK / columns.size).max(1), TASK]
         };
         let block = [block[0].min(rows.size), block[1].min(columns.size)];
-        let outer: [Dim; MAX_RANK] = std::array::from_fn(|index| dims.get(index).copied().unwrap_or(UNIT));
+        let outer: [Dim; MAX_RANK] =
+            std::array::from_fn(|index| dims.get(index).copied().unwrap_or(Dim::UNIT));
         let planes: usize = outer.iter().map(|dim| dim.size).product();
         let blocks = planes * rows.size.div_ceil(block[0]) * columns.size.div_ceil(block[1]);
         Self { outer, rows, columns, block, blocks, blocks_per_task: (TASK / (block[0] * block[1])).max(1) }

@@ -1,0 +1,129 @@
+// Runs the threads of a block as fibers. Each runs as far as it can before the next starts, and a warp does likewise, which
+// is the schedule that a missing barrier likes least. The order of blocks, warps and lanes changes from block to block.
+#undef _FORTIFY_SOURCE
+#include <setjmp.h>
+#include <string.h>
+#include <ucontext.h>
+
+#include <algorithm>
+
+constexpr unsigned WARP = 32, MOST_THREADS = 1024, STACK = 64 << 10;
+
+enum class State { Shuffling, AtBarrier, Done };
+
+struct Fiber {
+    jmp_buf place;
+    State state;
+    unsigned word, distance;
+    char* stack;
+};
+
+struct Coordinate {
+    unsigned x;
+};
+
+extern "C" {
+Coordinate threadIdx, blockIdx, gridDim;
+}
+
+static Fiber fibers[MOST_THREADS];
+static jmp_buf scheduler;
+static void (*kernel)(const void* const*);
+static const void* const* parameters;
+static const char* fault;
+
+static void pause_in(State state) {
+    Fiber& fiber = fibers[threadIdx.x];
+    fiber.state = state;
+    if (!_setjmp(fiber.place)) _longjmp(scheduler, 1);
+}
+
+static void live() {
+    for (;;) {
+        pause_in(State::Done);
+        kernel(parameters);
+    }
+}
+
+// A context is slow to switch, so it only starts the fiber.
+static __attribute__((noinline)) void resume(unsigned thread) {
+    threadIdx.x = thread;
+    Fiber& fiber = fibers[thread];
+    if (_setjmp(scheduler)) return;
+    if (fiber.stack) _longjmp(fiber.place, 1);
+    static ucontext_t context;
+    getcontext(&context);
+    context.uc_stack.ss_sp = fiber.stack = new char[STACK];
+    context.uc_stack.ss_size = STACK;
+    makecontext(&context, live, 0);
+    setcontext(&context);
+}
+
+// A fiber that faults is never resumed, so it needs a new start.
+[[noreturn]] static void fail(const char* why) {
+    fault = why;
+    _longjmp(scheduler, 1);
+}
+
+extern "C" {
+void __syncthreads() { pause_in(State::AtBarrier); }
+
+unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned distance) {
+    if (mask != ~0u) fail("a shuffle names only part of its warp");
+    Fiber& fiber = fibers[threadIdx.x];
+    fiber.word = value, fiber.distance = distance;
+    pause_in(State::Shuffling);
+    return fiber.word;
+}
+
+// The compiler's checks report here.
+void __ubsan_handle_type_mismatch_v1() { fail("an access is misaligned, or at a null pointer"); }
+void __ubsan_handle_out_of_bounds() { fail("an index is outside its array"); }
+}
+
+// Number `index` of `count` in one of three orders: up, down, and from the middle outwards.
+static unsigned ordered(unsigned order, unsigned index, unsigned count) {
+    if (order % 3 == 2) return index % 2 ? count / 2 - 1 - index / 2 : count / 2 + index / 2;
+    return order % 3 == 1 ? count - 1 - index : index;
+}
+
+static bool all_alike(const Fiber* first, unsigned count) {
+    return std::all_of(first, first + count, [&](const Fiber& it) { return it.state == first->state; });
+}
+
+static void run_warp(unsigned first, unsigned order) {
+    Fiber* warp = fibers + first;
+    do {
+        for (unsigned lane = 0; lane < WARP && !fault; ++lane) resume(first + ordered(order, lane, WARP));
+        if (!fault && !all_alike(warp, WARP)) fault = "some threads of a warp miss a shuffle or a barrier";
+        // Going upwards, each lane reads one that has not been overwritten.
+        for (unsigned lane = 0; lane < WARP && warp->state == State::Shuffling; ++lane) {
+            if (lane + warp[lane].distance < WARP) warp[lane].word = warp[lane + warp[lane].distance].word;
+        }
+    } while (!fault && warp->state == State::Shuffling);
+}
+
+// Gives the fault, if there was one. Only one call may run at a time.
+extern "C" const char* run_grid(void (*call)(const void* const*), const void* const* arguments, unsigned blocks,
+                                unsigned threads, char* shared, char* shared_end, unsigned order) {
+    kernel = call, parameters = arguments, gridDim.x = blocks, fault = nullptr;
+    for (unsigned thread = 0; thread < threads; ++thread) {
+        if (!fibers[thread].stack) resume(thread);
+    }
+    for (unsigned block = 0; block < blocks && !fault; ++block) {
+        blockIdx.x = ordered(order, block, blocks);
+        // NaN in every float dtype.
+        memset(shared, 0xff, shared_end - shared);
+        do {
+            for (unsigned warp = 0; warp < threads / WARP && !fault; ++warp) {
+                run_warp(ordered(order + block, warp, threads / WARP) * WARP, (order + block) / 3);
+            }
+            if (!fault && !all_alike(fibers, threads)) fault = "some warps of a block miss a barrier";
+        } while (!fault && fibers->state != State::Done);
+    }
+    for (unsigned thread = 0; thread < threads && fault; ++thread) {
+        delete[] fibers[thread].stack;
+        fibers[thread].stack = nullptr;
+    }
+    return fault;
+}

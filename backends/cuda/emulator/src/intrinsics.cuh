@@ -1,0 +1,39 @@
+// CUDA C++ for the host's compiler. It stands in for the kernels' `include/intrinsics.cuh`, and for what NVRTC has built in.
+#pragma once
+
+#define INLINE inline
+#define __global__
+#define __launch_bounds__(...)
+// A module has no other variables, so its zeroed data is its shared memory.
+#define __shared__ static
+#define memcpy __builtin_memcpy
+
+struct Coordinate {
+    unsigned x;
+};
+
+extern "C" {
+extern Coordinate threadIdx, blockIdx, gridDim;
+void __syncthreads();
+unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned distance);
+}
+
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+inline float fabs(float value) { return __builtin_fabsf(value); }
+inline double fabs(double value) { return __builtin_fabs(value); }
+inline float sqrt(float value) { return __builtin_sqrtf(value); }
+inline double sqrt(double value) { return __builtin_sqrt(value); }
+
+inline float f16_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+inline unsigned short float_to_f16(float value) { return __builtin_bit_cast(unsigned short, _Float16(value)); }
+
+// Like the instruction, it is exact for a power of two, and otherwise may be an ulp off.
+inline float reciprocal(float value) {
+    unsigned bits = __float_as_uint(1 / value);
+    return __uint_as_float(bits & 0x7fffff ? bits | 1 : bits);
+}

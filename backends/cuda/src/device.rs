@@ -1,0 +1,104 @@
+//! The devices that are open, each with its compiled kernels. They stay open until the process ends.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError, RwLock},
+};
+
+use once_cell::sync::OnceCell;
+use polyop_gpu::{Machine, Variant};
+use polyop_handle::{Device, Error, Result};
+
+use crate::{
+    Stream,
+    driver::{Driver, Function, RawStream},
+    memory::Claims,
+    nvidia,
+    source::Source,
+};
+
+/// Blocks for each multiprocessor. It holds up to eight, but half of that keeps enough loads in flight, with half the sums.
+const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
+
+/// The indices of attached devices start here, beyond any real one.
+const FIRST_ATTACHED: u16 = 1000;
+
+static OPEN: RwLock<Vec<&'static Gpu>> = RwLock::new(Vec::new());
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) struct Gpu {
+    pub device: Device,
+    pub driver: Box<dyn Driver>,
+    default_stream: OnceCell<Stream>,
+    functions: Mutex<HashMap<Variant, Function>>,
+    /// Memory that was dropped while one of its streams was being captured.
+    pub unreleased: Mutex<Vec<Claims>>,
+}
+
+/// A CUDA device as plans see it.
+pub fn machine(multiprocessors: usize) -> Machine {
+    Machine {
+        blocks: multiprocessors * BLOCKS_PER_MULTIPROCESSOR,
+        lanes: 8,
+        has_64_bits: true,
+        wide_from: Machine::WIDE,
+        tensor_bytes: usize::MAX,
+    }
+}
+
+/// Gives `driver` a device, which is not listed.
+pub fn attach(driver: Box<dyn Driver>) -> Device {
+    let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
+    let device = Device::Cuda(FIRST_ATTACHED + open.len() as u16);
+    open.push(Gpu::new(device, driver));
+    device
+}
+
+impl Gpu {
+    fn new(device: Device, driver: Box<dyn Driver>) -> &'static Self {
+        let (functions, unreleased) = Default::default();
+        Box::leak(Box::new(Self { device, driver, default_stream: OnceCell::new(), functions, unreleased }))
+    }
+
+    /// Opens the device, if this is its first use.
+    pub(crate) fn get(device: Device) -> Result<&'static Self> {
+        let find = |open: &[&'static Self]| open.iter().copied().find(|gpu| gpu.device == device);
+        if let Some(gpu) = find(&OPEN.read().unwrap_or_else(PoisonError::into_inner)) {
+            return Ok(gpu);
+        }
+        let Device::Cuda(index) = device else {
+            return Err(Error::invalid("device", format_args!("is {device}, but must be a CUDA device")));
+        };
+        let cards = nvidia::cards()?;
+        let absent = || {
+            Error::unsupported(
+                "device",
+                format_args!("is {device}, but this machine has {} of that type", cards.len()),
+            )
+        };
+        let card = cards.get(usize::from(index)).ok_or_else(absent)?;
+        let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
+        if let Some(gpu) = find(&open) {
+            return Ok(gpu);
+        }
+        let gpu = Self::new(device, Box::new(card.open()?));
+        open.push(gpu);
+        Ok(gpu)
+    }
+
+    pub(crate) fn default_stream(&'static self) -> Result<&'static Stream> {
+        self.default_stream.get_or_try_init(|| Stream::wrap(self, RawStream::DEFAULT, None))
+    }
+
+    /// No lock is held while it compiles, so two threads may both compile a new variant.
+    pub(crate) fn function(&self, variant: &Variant) -> Result<Function> {
+        if let Some(&function) = lock(&self.functions).get(variant) {
+            return Ok(function);
+        }
+        let function = self.driver.load(&Source::of(variant))?;
+        Ok(*lock(&self.functions).entry(variant.clone()).or_insert(function))
+    }
+}

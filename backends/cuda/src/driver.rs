@@ -1,0 +1,85 @@
+//! The seam below which the back end allocates, copies and launches. NVIDIA's driver is behind it, or the emulator.
+
+use polyop_gpu::Machine;
+use polyop_handle::Result;
+
+use crate::source::Source;
+
+/// An address on a device, or on the host: they share one space.
+pub type Address = u64;
+
+/// A `CUstream`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RawStream(pub usize);
+
+impl RawStream {
+    /// The legacy default stream, which is PyTorch's default too.
+    pub const DEFAULT: Self = Self(0);
+}
+
+/// A `CUevent`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Event(pub usize);
+
+/// A `CUfunction`. It is never unloaded.
+#[derive(Clone, Copy, Debug)]
+pub struct Function(pub usize);
+
+/// One device. Each method does what the driver's function of that purpose does.
+///
+/// The unsafe ones need live streams, events and functions of this device, and memory that is valid until their work
+/// has run.
+#[expect(clippy::missing_safety_doc, reason = "it is said once, above")]
+pub trait Driver: Send + Sync + 'static {
+    /// The device as plans see it.
+    fn machine(&self) -> Machine;
+
+    /// Compiles and loads a kernel.
+    fn load(&self, source: &Source) -> Result<Function>;
+
+    /// Queues `blocks` blocks of `threads`, with the bytes of each parameter, of which there are at most 16.
+    unsafe fn launch(
+        &self,
+        function: Function,
+        blocks: u32,
+        threads: u32,
+        parameters: &[&[u8]],
+        stream: RawStream,
+    ) -> Result<()>;
+
+    /// Memory that is aligned to 256 bytes, and ready for the work that is queued on `stream` from now on.
+    unsafe fn allocate(&self, bytes: usize, zeroed: bool, stream: RawStream) -> Result<Address>;
+
+    /// Frees memory once the work that is now on `stream` has run.
+    unsafe fn free(&self, address: Address, stream: RawStream) -> Result<()>;
+
+    /// Queues a copy.
+    unsafe fn copy(&self, to: Address, from: Address, bytes: usize, stream: RawStream) -> Result<()>;
+
+    /// A stream that does not wait for the default one.
+    fn create_stream(&self) -> Result<RawStream>;
+
+    /// Its work still runs.
+    unsafe fn destroy_stream(&self, stream: RawStream);
+
+    /// Whether work on `stream` now would go into a graph, or spoil one.
+    unsafe fn is_capturing(&self, stream: RawStream) -> bool;
+
+    /// Waits for a stream.
+    unsafe fn synchronize(&self, stream: RawStream) -> Result<()>;
+
+    /// Waits for every stream.
+    fn synchronize_all(&self) -> Result<()>;
+
+    /// An event that keeps no time.
+    fn create_event(&self) -> Result<Event>;
+
+    /// Waits that are queued stay as they are.
+    unsafe fn destroy_event(&self, event: Event);
+
+    /// Makes `event` stand for the work that is now on `stream`.
+    unsafe fn record(&self, event: Event, stream: RawStream) -> Result<()>;
+
+    /// Makes later work on `stream` wait for what `event` stands for now.
+    unsafe fn wait(&self, stream: RawStream, event: Event) -> Result<()>;
+}

@@ -1,0 +1,84 @@
+//! The CUDA back end: `.cu` kernels that NVRTC compiles for the device at hand, launched as `polyop-gpu` plans them.
+
+mod device;
+mod driver;
+mod interop;
+mod launch;
+mod memory;
+mod nvidia;
+mod nvrtc;
+mod source;
+mod stream;
+
+use device::Gpu;
+pub use interop::{Lent, LentMut};
+pub use nvrtc::search_packages_in;
+use polyop_handle::{Device, DeviceType, Result, Tensor, TensorSpec, View, ViewMut};
+use polyop_ops::{Backend, DeviceInfo, Registry};
+pub use stream::Stream;
+
+/// What tests need in order to stand in for a GPU, and to compile kernels without one.
+#[doc(hidden)]
+pub mod seam {
+    pub use crate::{
+        device::{attach, machine},
+        driver::{Address, Driver, Event, Function, RawStream},
+        nvrtc::Nvrtc,
+        source::{FILES, Source},
+    };
+}
+
+/// NVIDIA's GPUs.
+pub struct Cuda;
+
+impl Backend for Cuda {
+    fn device_type(&self) -> DeviceType {
+        DeviceType::Cuda
+    }
+
+    fn register(&self, registry: &Registry) -> Result<()> {
+        polyop_gpu::register::<Self>(registry)
+    }
+
+    fn devices(&self) -> Result<Vec<DeviceInfo>> {
+        let cards = nvidia::cards()?.iter().zip(0..);
+        Ok(cards.map(|(card, index)| DeviceInfo::new(Device::Cuda(index), card.to_string())).collect())
+    }
+
+    fn allocate(&self, spec: &TensorSpec) -> Result<Tensor> {
+        memory::allocate(Stream::of(spec.device(), None)?, spec, true)
+    }
+
+    fn allocate_for_writing(
+        &self,
+        spec: &TensorSpec,
+        stream: Option<&dyn polyop_handle::Stream>,
+    ) -> Result<Tensor> {
+        let stream = Stream::of(spec.device(), stream)?;
+        // An allocation on a stream that is being captured would belong to the graph.
+        memory::allocate(
+            if stream.is_capturing() { Stream::of(spec.device(), None)? } else { stream },
+            spec,
+            false,
+        )
+    }
+
+    fn copy_bytes(
+        &self,
+        from: View<'_>,
+        to: ViewMut<'_>,
+        stream: Option<&dyn polyop_handle::Stream>,
+    ) -> Result<()> {
+        let device = if to.device() == Device::Cpu { from.device() } else { to.device() };
+        memory::copy(Stream::of(device, stream)?, from, to)
+    }
+
+    fn synchronize(&self, device: Device, stream: Option<&dyn polyop_handle::Stream>) -> Result<()> {
+        Stream::of(device, stream)?.synchronize()
+    }
+}
+
+/// Waits for all work on a device, on every stream and of every library.
+pub fn synchronize_device(device: Device) -> Result<()> {
+    Gpu::get(device)?.driver.synchronize_all()
+}

@@ -1,0 +1,217 @@
+//! NVIDIA's run-time compiler. It is loaded here and not by cudarc, whose loader takes no path.
+
+mod search;
+
+use std::{
+    ffi::{CStr, CString, c_char, c_int, c_void},
+    fmt,
+    path::{Path, PathBuf},
+    ptr::{null, null_mut},
+};
+
+use libloading::Library;
+use polyop_handle::{Error, ErrorKind, Result};
+pub use search::search_packages_in;
+
+use crate::source::{FILES, Source};
+
+type Program = *mut c_void;
+type Text = *const c_char;
+
+macro_rules! functions {
+    ($($field:ident = $symbol:literal($($parameter:ty),*);)*) => {
+        struct Functions {
+            $($field: unsafe extern "C" fn($($parameter),*) -> c_int,)*
+        }
+
+        impl Functions {
+            /// # Safety
+            /// The library must be NVRTC, and outlive the functions.
+            unsafe fn of(library: &Library) -> Result<Self, libloading::Error> {
+                // SAFETY: the types are those of `nvrtc.h`.
+                Ok(unsafe { Self { $($field: *library.get($symbol)?,)* } })
+            }
+        }
+    };
+}
+
+functions! {
+    version = "nvrtcVersion"(*mut c_int, *mut c_int);
+    architecture_count = "nvrtcGetNumSupportedArchs"(*mut c_int);
+    architectures = "nvrtcGetSupportedArchs"(*mut c_int);
+    create = "nvrtcCreateProgram"(*mut Program, Text, Text, c_int, *const Text, *const Text);
+    destroy = "nvrtcDestroyProgram"(*mut Program);
+    add_name = "nvrtcAddNameExpression"(Program, Text);
+    lowered_name = "nvrtcGetLoweredName"(Program, Text, *mut Text);
+    compile = "nvrtcCompileProgram"(Program, c_int, *const Text);
+    log_size = "nvrtcGetProgramLogSize"(Program, *mut usize);
+    log = "nvrtcGetProgramLog"(Program, *mut u8);
+    cubin_size = "nvrtcGetCUBINSize"(Program, *mut usize);
+    cubin = "nvrtcGetCUBIN"(Program, *mut u8);
+    ptx_size = "nvrtcGetPTXSize"(Program, *mut usize);
+    ptx = "nvrtcGetPTX"(Program, *mut u8);
+}
+
+/// A loaded NVRTC.
+pub struct Nvrtc {
+    functions: Functions,
+    path: PathBuf,
+    version: [c_int; 2],
+    architectures: Vec<c_int>,
+    _libraries: Vec<Library>,
+}
+
+/// What the compiler made of some kernels.
+pub struct Compiled {
+    /// Machine code, or PTX for a device that is newer than the compiler.
+    pub image: Vec<u8>,
+    /// The kernels' names in it.
+    pub names: Vec<CString>,
+    /// The PTX, which tests read.
+    pub ptx: String,
+    /// Warnings, and each kernel's registers and spills.
+    pub log: String,
+}
+
+fn c_string(text: &str) -> CString {
+    CString::new(text).expect("sources and options have no NUL")
+}
+
+impl Nvrtc {
+    /// The first NVRTC whose code a driver for CUDA `driver_major` runs: any of that major version, or an older one.
+    pub fn find(driver_major: c_int) -> Result<Self> {
+        let advice = format!(
+            "run `pip install {}`, install a CUDA {driver_major} toolkit, or name the library in POLYOP_NVRTC",
+            if driver_major == 12 {
+                "nvidia-cuda-nvrtc-cu12".into()
+            } else {
+                format!("\"nvidia-cuda-nvrtc<{}\"", driver_major + 1)
+            }
+        );
+        let mut complaint = format!("was not found: {advice}");
+        for path in search::candidates() {
+            match Self::load(&path) {
+                Ok(found) if found.version[0] <= driver_major => return Ok(found),
+                Ok(Self { version: [major, minor], .. }) => {
+                    let path = path.display();
+                    complaint = format!(
+                        "{major}.{minor} ({path}) is newer than the driver, which is for CUDA {driver_major}: update the driver, {advice}"
+                    );
+                }
+                Err(_) if path.parent() == Some(Path::new("")) => {}
+                Err(error) => {
+                    complaint = format!("can't be loaded from {} ({error}): {advice}", path.display())
+                }
+            }
+        }
+        Err(Error::unsupported("NVRTC", complaint))
+    }
+
+    /// The library's file, or its bare name if the loader found it.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn load(path: &Path) -> Result<Self, libloading::Error> {
+        let is_builtins = |file: &PathBuf| {
+            file.file_name().is_some_and(|name| {
+                name.to_string_lossy().contains("nvrtc-builtins") && !name.to_string_lossy().contains(".alt")
+            })
+        };
+        // SAFETY: these are NVIDIA's libraries, and each query gets the room that it needs.
+        unsafe {
+            let library = Library::new(path)?;
+            let (functions, mut libraries) = (Functions::of(&library)?, vec![library]);
+            // NVRTC asks the loader for this one by name, which finds it off the path only if it is loaded already.
+            let builtins = path.parent().into_iter().flat_map(search::entries).filter(is_builtins);
+            libraries.extend(builtins.filter_map(|file| Library::new(&file).ok()));
+
+            let (mut major, mut minor, mut count) = (0, 0, 0);
+            (functions.version)(&mut major, &mut minor);
+            (functions.architecture_count)(&mut count);
+            let mut architectures = vec![0; count as usize];
+            (functions.architectures)(architectures.as_mut_ptr());
+            Ok(Self {
+                functions,
+                path: path.into(),
+                version: [major, minor],
+                architectures,
+                _libraries: libraries,
+            })
+        }
+    }
+
+    /// Compiles instances of the kernel of one file, for `architecture`: 90 for compute capability 9.0.
+    pub fn compile(&self, sources: &[Source], architecture: c_int) -> Result<Compiled> {
+        let Some(&nearest) = self.architectures.iter().filter(|&&known| known <= architecture).max() else {
+            let complaint = format_args!(
+                "is sm_{architecture}, which {self} no longer serves: name an older NVRTC in POLYOP_NVRTC"
+            );
+            return Err(Error::unsupported("the GPU", complaint));
+        };
+        let is_known = nearest == architecture;
+        let target = format!("--gpu-architecture={}_{nearest}", if is_known { "sm" } else { "compute" });
+        let options = [&target, "--std=c++17", "--device-as-default-execution-space", "--ptxas-options=-v"]
+            .map(c_string);
+        let (paths, texts): (Vec<_>, Vec<_>) =
+            FILES.iter().map(|(path, text)| (c_string(path), c_string(text))).unzip();
+        let [options, paths, texts] =
+            [&options[..], &paths, &texts].map(|all| all.iter().map(|it| it.as_ptr()).collect::<Vec<_>>());
+        let main = c_string(&format!("#include \"{}\"\n", sources[0].file));
+        let instances: Vec<_> = sources.iter().map(|source| c_string(&source.instance)).collect();
+
+        let (it, mut program) = (&self.functions, null_mut());
+        // SAFETY: the strings outlive the program, each output gets the size that was asked for, and the program's own
+        // strings are copied before it is destroyed.
+        unsafe {
+            let mut status = (it.create)(
+                &mut program,
+                main.as_ptr(),
+                null(),
+                paths.len() as c_int,
+                texts.as_ptr(),
+                paths.as_ptr(),
+            );
+            if status == 0 {
+                instances.iter().for_each(|instance| _ = (it.add_name)(program, instance.as_ptr()));
+                status = (it.compile)(program, options.len() as c_int, options.as_ptr());
+            }
+            let output = |size: unsafe extern "C" fn(Program, *mut usize) -> c_int,
+                          get: unsafe extern "C" fn(Program, *mut u8) -> c_int| {
+                let mut bytes = 0;
+                size(program, &mut bytes);
+                let mut output = vec![0; bytes + 1];
+                get(program, output.as_mut_ptr());
+                output
+            };
+            let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
+            let lowered = |instance: &CString| {
+                let mut name = null();
+                ((it.lowered_name)(program, instance.as_ptr(), &mut name) == 0)
+                    .then(|| CStr::from_ptr(name).to_owned())
+            };
+            let (log, ptx) = (text(&output(it.log_size, it.log)), output(it.ptx_size, it.ptx));
+            let result = match instances.iter().map(lowered).collect() {
+                Some(names) if status == 0 => Ok(Compiled {
+                    ptx: text(&ptx),
+                    image: if is_known { output(it.cubin_size, it.cubin) } else { ptx },
+                    names,
+                    log,
+                }),
+                _ => Err(Error::new(
+                    ErrorKind::Device,
+                    &self.to_string(),
+                    format_args!("failed to compile {} (status {status}): {log}", sources[0].instance),
+                )),
+            };
+            (it.destroy)(&mut program);
+            result
+        }
+    }
+}
+
+impl fmt::Display for Nvrtc {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "NVRTC {}.{} ({})", self.version[0], self.version[1], self.path.display())
+    }
+}

@@ -1,0 +1,54 @@
+//! The kernels' files, and the C++ name of each variant.
+
+use polyop_gpu::{Form, Variant};
+
+macro_rules! files {
+    ($($path:literal,)*) => { &[$(($path, include_str!($path))),*] };
+}
+
+/// Every `.cu` and `.cuh` file: the path by which it is included, and its text.
+pub const FILES: &[(&str, &str)] = files![
+    "include/divisor.cuh",
+    "include/elements.cuh",
+    "include/form.cuh",
+    "include/intrinsics.cuh",
+    "include/tile.cuh",
+    "copy/bytewise.cu",
+    "copy/dims.cuh",
+    "copy/strided.cu",
+    "copy/transposed.cu",
+    "batch_norm/gradient_sums.cu",
+    "batch_norm/input_gradient.cu",
+    "batch_norm/moments.cu",
+    "batch_norm/normalize.cu",
+    "batch_norm/parameter_gradients.cu",
+    "batch_norm/statistics.cu",
+    "batch_norm/sweep.cuh",
+    "batch_norm/welford.cuh",
+    "pooling/axis.cuh",
+    "pooling/gather.cu",
+    "pooling/merge_parts.cu",
+    "pooling/reduction.cuh",
+];
+
+/// One instance of a kernel's template.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    /// One of [`FILES`].
+    pub file: String,
+    /// Such as `gather<Form<F32, 4, true, u32>, MAX>`.
+    pub instance: String,
+}
+
+impl Source {
+    /// A template's parameters are the form, and then the options in order.
+    pub fn of(Variant { family, kernel, form, options, .. }: &Variant) -> Self {
+        let Form { dtype, lanes, packed, wide } = *form;
+        let (dtype, index) = (Variant::constant(dtype), if wide { "u64" } else { "u32" });
+        let options: String = options.iter().flat_map(|(_, value)| [", ", value]).collect();
+        Self {
+            file: format!("{family}/{kernel}.cu"),
+            instance: format!("{kernel}<Form<{dtype}, {lanes}, {packed}, {index}>{options}>"),
+        }
+    }
+}

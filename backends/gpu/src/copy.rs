@@ -1,0 +1,123 @@
+//! `copy`: an element-wise kernel, and one that transposes tiles through shared memory.
+
+use polyop_handle::{Config, DType, MAX_RANK, Result};
+use polyop_ops::{
+    Context, Operator,
+    copying::Dim,
+    ops::{Copy, copy},
+};
+
+use crate::{Form, Gpu, Machine, Size, Slot, THREADS, Variant, launch::Launch};
+
+/// The accesses that a thread of `strided` has in flight.
+const BATCH: usize = 4;
+
+/// The side of a tile of `transposed`.
+const SIDE: usize = 32;
+
+/// Below this, most threads of a tile would idle, and the cache gathers the short side well enough.
+const THINNEST: usize = 8;
+
+/// The floats that are cast by a variant of their own. Other casts, and unaligned tensors, go by `bytewise`.
+const CAST: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+
+/// What stands for the dtypes of each size when nothing is cast.
+const BITS: [DType; 4] = [DType::U8, DType::F16, DType::I32, DType::I64];
+
+fn typed(kernel: &'static str, form: Form, to: DType) -> Variant {
+    let slots = [Slot::read("source", form.dtype).laned(), Slot::written("destination", to).laned()];
+    Variant::new("copy", kernel, form, &slots).option("TO", Variant::constant(to))
+}
+
+fn bytewise(form: Form) -> Variant {
+    let slots = [Slot::read("source", DType::U8), Slot::written("destination", DType::U8)];
+    Variant::new("copy", "bytewise", Form { dtype: DType::U8, ..form.scalar() }, &slots)
+}
+
+pub(crate) fn variants(machine: &Machine) -> Vec<Variant> {
+    let pairs = BITS.iter().map(|&bits| (bits, bits));
+    let casts =
+        CAST.iter().flat_map(|&from| CAST.iter().filter(move |&&to| to != from).map(move |&to| (from, to)));
+    let mut all = Vec::new();
+    for (from, to) in pairs.chain(casts) {
+        for form in machine.forms(&[from]) {
+            all.extend([typed("strided", form, to), typed("transposed", form.scalar(), to), bytewise(form)]);
+        }
+    }
+    all
+}
+
+/// The kernels' `Dims`: the first `items` of the space that `dims` span, innermost first.
+fn sizes(dims: &[Dim]) -> Vec<Size> {
+    let padded = dims.iter().chain([Dim::UNIT; MAX_RANK].iter()).take(MAX_RANK);
+    let fields = |dim: &Dim| [Size::Divisor(dim.size), Size::Index(dim.from), Size::Index(dim.to), Size::End];
+    padded.flat_map(fields).chain([dims.len().into(), items(dims).into(), Size::End]).collect()
+}
+
+fn items(dims: &[Dim]) -> usize {
+    dims.iter().map(|dim| dim.size).product()
+}
+
+/// `dim` in steps of `count` elements.
+fn in_steps(dim: Dim, count: usize) -> Dim {
+    Dim { size: dim.size.div_ceil(count), from: dim.from * count as isize, to: dim.to * count as isize }
+}
+
+pub(crate) struct Plan<G: Gpu>(Launch<G>);
+
+impl<G: Gpu> Operator<Copy> for Plan<G> {
+    fn make(copy::Problem { input, out, .. }: &mut copy::Problem, _: &Config) -> Result<Self> {
+        let machine = Machine::taking::<G>(&[(input.name(), input), (out.name(), out)])?;
+        let (device, (columns, mut outer)) = (input.device(), Dim::merged(input, out));
+        let (from, to) =
+            match BITS.into_iter().find(|bits| bits.size_in_bytes() == input.dtype().size_in_bytes()) {
+                Some(bits) if input.dtype() == out.dtype() => (bits, bits),
+                _ => (input.dtype(), out.dtype()),
+            };
+
+        let has_variant = from == to || (CAST.contains(&from) && CAST.contains(&to));
+        if !(has_variant && input.is_aligned() && out.is_aligned()) {
+            let reach = input.extent_in_bytes().len().max(out.extent_in_bytes().len());
+            let [from_size, to_size] = [from, to].map(|dtype| dtype.size_in_bytes() as isize);
+            let in_bytes = |dim: Dim| Dim { from: dim.from * from_size, to: dim.to * to_size, ..dim };
+            let dims: Vec<_> = [columns].into_iter().chain(outer).map(in_bytes).collect();
+            let mut sizes = sizes(&dims);
+            sizes.extend([from, to].map(|dtype| Size::from(Variant::code(dtype))));
+            let variant = bytewise(machine.form(DType::U8, 1, reach)?);
+            return Launch::new(device, variant, items(&dims).div_ceil(THREADS), sizes).map(Self);
+        }
+
+        let reach = input.extent().len().max(out.extent().len());
+        let across =
+            columns.tighter_in_input(&outer).filter(|&it| outer[it].size.min(columns.size) >= THINNEST);
+        if let Some(rows) = across.map(|index| outer.remove(index)) {
+            let tiles: Vec<_> =
+                [in_steps(columns, SIDE), in_steps(rows, SIDE)].into_iter().chain(outer).collect();
+            let mut sizes = sizes(&tiles);
+            sizes.extend(
+                [columns, rows]
+                    .iter()
+                    .flat_map(|dim| [dim.size.into(), Size::Index(dim.from), Size::Index(dim.to)]),
+            );
+            let variant = typed("transposed", machine.form(from, 1, reach)?, to);
+            return Launch::new(device, variant, items(&tiles), sizes).map(Self);
+        }
+
+        // A power of two divides all of these if it divides their bits joined.
+        let strides =
+            outer.iter().fold(0, |bits, dim| bits | dim.from.unsigned_abs() | dim.to.unsigned_abs());
+        let run = if (columns.from, columns.to) == (1, 1) { columns.size | strides } else { 1 };
+        let form = machine.form(from, run, reach)?;
+        let dims: Vec<_> = [in_steps(columns, form.lanes)].into_iter().chain(outer).collect();
+        Launch::new(device, typed("strided", form, to), items(&dims).div_ceil(THREADS * BATCH), sizes(&dims))
+            .map(Self)
+    }
+
+    fn heap_size_in_bytes(&self) -> usize {
+        Launch::<G>::HEAP_BYTES
+    }
+
+    fn call(&self, operands: copy::Operands<'_>, context: Context<'_>) -> Result<()> {
+        self.0.run(context.stream, [Some(operands.input), Some(operands.out.view())], &[])
+    }
+}

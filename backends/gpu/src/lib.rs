@@ -1,0 +1,46 @@
+//! How operators are cut into kernel launches, on any GPU. It names no back end.
+//!
+//! A plan here chooses a [`Variant`] of a kernel, a number of blocks and the kernel's [`Size`]s. A back end implements
+//! [`Gpu`], and has a kernel of each name, with the same parameters, in its own language.
+
+mod batch_norm;
+mod copy;
+mod launch;
+mod pooling;
+mod tile;
+mod variant;
+
+pub use launch::{Arguments, Gpu, Machine, Size, Work};
+use polyop_handle::Result;
+use polyop_ops::{Implementation, Registry, ops};
+pub use tile::THREADS;
+pub use variant::{Form, Slot, Variant};
+
+/// Adds every operator of the back end `G`, as its index 0.
+pub fn register<G: Gpu>(registry: &Registry) -> Result<()> {
+    macro_rules! plans {
+        ($($Op:ident: $Plan:ty,)*) => {
+            $(registry.register::<ops::$Op, $Plan>(G::DEVICE_TYPE, Implementation::new(0, G::LANGUAGE))?;)*
+        };
+    }
+    plans! {
+        Copy: copy::Plan<G>,
+        NativeBatchNorm: batch_norm::Forward<G>,
+        NativeBatchNormBackward: batch_norm::Backward<G>,
+        Pooling: pooling::Forward<G>,
+        PoolingWithIndices: pooling::Forward<G>,
+        AdaptivePooling: pooling::Forward<G>,
+        PoolingBackward: pooling::Backward<G>,
+        AdaptivePoolingBackward: pooling::Backward<G>,
+    }
+    Ok(())
+}
+
+/// Every variant that a plan can ask of `machine`, for tests to compile.
+pub fn variants(machine: &Machine) -> Vec<Variant> {
+    let mut all =
+        [copy::variants, batch_norm::variants, pooling::variants].map(|family| family(machine)).concat();
+    let mut seen = std::collections::HashSet::new();
+    all.retain(|variant| seen.insert(variant.clone()));
+    all
+}

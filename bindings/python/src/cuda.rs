@@ -1,0 +1,62 @@
+//! The CUDA stream that a Python call runs on. `_streams.py` chooses it.
+
+use polyop::{Device, Handle, cuda::Stream, with_default_handle};
+use pyo3::{prelude::*, sync::PyOnceLock};
+
+use crate::error::Outcome;
+
+/// A stream, and the workspace of the calls on it.
+#[pyclass(frozen, module = "polyop._native")]
+pub(crate) struct CudaStream {
+    pub stream: Stream,
+    handle: Handle,
+}
+
+#[pymethods]
+impl CudaStream {
+    /// `owner` keeps the stream at `address` alive.
+    #[new]
+    fn new(index: u16, address: usize, owner: Py<PyAny>) -> Outcome<Self> {
+        // SAFETY: as with every stream that Python's CUDA libraries pass around, the program vouches for it.
+        let stream = unsafe {
+            Stream::from_raw(Device::Cuda(index), std::ptr::with_exposed_provenance_mut(address), owner)
+        }?;
+        let mut handle = Handle::new();
+        handle.set_stream(stream.clone());
+        Ok(Self { stream, handle })
+    }
+}
+
+impl CudaStream {
+    pub(crate) fn current(py: Python<'_>, index: u16) -> PyResult<Bound<'_, Self>> {
+        static CURRENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        Ok(CURRENT.import(py, "polyop._streams", "current")?.call1((index,))?.cast_into()?)
+    }
+
+    /// How DLPack names it: 1 is the default stream.
+    pub(crate) fn number(&self) -> usize {
+        self.stream.as_raw().addr().max(1)
+    }
+}
+
+/// Lends the handle of calls on `device`.
+#[inline]
+pub(crate) fn with_handle<R>(
+    py: Python<'_>,
+    device: Device,
+    mut call: impl FnMut(&Handle) -> polyop::Result<R>,
+) -> Outcome<R> {
+    Ok(match device {
+        Device::Cuda(index) => call(&CudaStream::current(py, index)?.get().handle),
+        _ => with_default_handle(call),
+    }?)
+}
+
+/// Waits for a device when it is dropped: the end of a loan to a stream that polyop can't keep track of.
+pub(crate) struct Drain(pub Device);
+
+impl Drop for Drain {
+    fn drop(&mut self) {
+        _ = polyop::cuda::synchronize_device(self.0);
+    }
+}

@@ -1,0 +1,69 @@
+// A libcuda for tests, with one device whose memory is the host's. It runs no kernel. It checks that calls come in its
+// context, and prints those that order work. MOCK_VERSION sets its version, and MOCK_FAILURE names a function that fails.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef void* Handle;
+enum { SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE = 100, INVALID_IMAGE = 200, INVALID_CONTEXT = 201, LAUNCH_FAILED = 719 };
+
+static char primary;
+static __thread Handle contexts[8];
+static __thread int depth;
+static size_t streams = 0x100;
+
+static int fails(const char* function) { return getenv("MOCK_FAILURE") && !strcmp(getenv("MOCK_FAILURE"), function); }
+#define MAY_FAIL(code) if (fails(__func__)) return code
+#define IN_CONTEXT if (contexts[depth] != &primary) return INVALID_CONTEXT
+#define SAY(...) (printf(__VA_ARGS__), fflush(stdout), SUCCESS)
+
+int cuDriverGetVersion(int* version) { return *version = getenv("MOCK_VERSION") ? atoi(getenv("MOCK_VERSION")) : 13000, SUCCESS; }
+int cuInit(unsigned flags) { MAY_FAIL(NO_DEVICE); return SUCCESS; }
+int cuGetErrorName(int code, const char** name) { return asprintf((char**)name, "error %d", code) < 0; }
+int cuDeviceGetCount(int* count) { return *count = 1, SUCCESS; }
+int cuDeviceGet(int* device, int index) { return *device = index, SUCCESS; }
+int cuDeviceGetName(char* name, int room, int device) { return snprintf(name, room, "Mock GPU") < 0; }
+// Multiprocessors, the two parts of the compute capability, and yes to all else.
+int cuDeviceGetAttribute(int* value, int which, int device) { return *value = which == 16 ? 132 : which == 75 ? 9 : which != 76, SUCCESS; }
+
+int cuDevicePrimaryCtxRetain(Handle* context, int device) { return *context = &primary, SUCCESS; }
+int cuDevicePrimaryCtxRelease_v2(int device) { return SUCCESS; }
+int cuCtxGetCurrent(Handle* context) { return *context = contexts[depth], SUCCESS; }
+int cuCtxSetCurrent(Handle context) { return contexts[depth] = context, SUCCESS; }
+int cuCtxPushCurrent_v2(Handle context) { return contexts[++depth] = context, SUCCESS; }
+int cuCtxPopCurrent_v2(Handle* context) { return *context = contexts[depth--], SUCCESS; }
+int cuCtxSynchronize(void) { IN_CONTEXT; return SAY("synchronize all\n"); }
+int cuThreadExchangeStreamCaptureMode(int* mode) { return SUCCESS; }
+
+int cuMemPoolCreate(Handle* pool, const int* properties) {
+    IN_CONTEXT;
+    *pool = &primary;
+    return properties[0] == 1 && properties[2] == 1 && properties[3] == 0 ? SUCCESS : INVALID_VALUE;
+}
+int cuMemPoolSetAttribute(Handle pool, int which, void* value) { return SUCCESS; }
+int cuMemAllocAsync(void** address, size_t bytes, Handle stream) { return *address = aligned_alloc(256, (bytes + 255) / 256 * 256), SUCCESS; }
+int cuMemAllocFromPoolAsync(void** address, size_t bytes, Handle pool, Handle stream) {
+    IN_CONTEXT;
+    MAY_FAIL(OUT_OF_MEMORY);
+    return cuMemAllocAsync(address, bytes, stream);
+}
+int cuMemFreeAsync(void* address, size_t stream) { IN_CONTEXT; return free(address), SAY("free on %#zx\n", stream); }
+int cuMemsetD8Async(void* address, unsigned char value, size_t bytes, Handle stream) { IN_CONTEXT; return memset(address, value, bytes), SUCCESS; }
+int cuMemcpyAsync(void* to, void* from, size_t bytes, Handle stream) { IN_CONTEXT; return memcpy(to, from, bytes), SUCCESS; }
+
+int cuStreamCreate(size_t* stream, unsigned flags) { IN_CONTEXT; return *stream = streams++, SUCCESS; }
+int cuStreamDestroy_v2(Handle stream) { IN_CONTEXT; return SUCCESS; }
+int cuStreamIsCapturing(Handle stream, int* status) { IN_CONTEXT; return *status = 0, SUCCESS; }
+int cuStreamSynchronize(size_t stream) { IN_CONTEXT; return SAY("synchronize %#zx\n", stream); }
+int cuEventCreate(size_t** event, unsigned flags) { IN_CONTEXT; return *event = calloc(1, sizeof(size_t)), SUCCESS; }
+int cuEventDestroy_v2(size_t* event) { IN_CONTEXT; return free(event), SUCCESS; }
+int cuEventRecord(size_t* event, size_t stream) { IN_CONTEXT; return *event = stream, SUCCESS; }
+int cuStreamWaitEvent(size_t stream, size_t* event, unsigned flags) { IN_CONTEXT; return SAY("%#zx waits for %#zx\n", stream, *event); }
+
+int cuModuleLoadData(const char** module, const char* image) { IN_CONTEXT; return *module = "", memcmp(image, "\177ELF", 4) ? INVALID_IMAGE : SUCCESS; }
+int cuModuleGetFunction(char** function, Handle module, const char* name) { IN_CONTEXT; return *function = strdup(name), SUCCESS; }
+int cuLaunchKernel(const char* function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned, size_t stream, void** parameters, void** extra) {
+    IN_CONTEXT;
+    MAY_FAIL(LAUNCH_FAILED);
+    return strncmp(function, "_Z", 2) || !blocks || threads != 256 ? INVALID_VALUE : SAY("launch on %#zx\n", stream);
+}

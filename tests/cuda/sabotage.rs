@@ -1,0 +1,72 @@
+//! Conformance on the emulator notices the faults that kernels and launches usually have.
+
+use polyop::{Config, registry};
+use polyop_conformance::Case;
+use polyop_emulator::{Emulator, Model, Tamper};
+
+const TRAINING: &str =
+    "native_batch_norm input=f32:4x3x32x32 weight=f32:3 bias=f32:3 training=true momentum=0.1 eps=1e-5";
+const TRANSPOSITION: &str = "copy input=f32:40x50:1,40 out=f32:40x50";
+
+/// What conformance says of a problem that it passes on a sound device.
+#[track_caller]
+fn assert_caught(model: Model, line: &str, complaint: &str) {
+    let verify = |model| {
+        let problem = registry().parse(line, Emulator::attach(model).1).unwrap();
+        (0..20).try_for_each(|seed| {
+            Case::new(&problem, seed).unwrap().verify(registry(), &[Config::new()]).map(drop)
+        })
+    };
+    verify(Model::new(2)).unwrap();
+    let failure = verify(model).expect_err("the fault went unnoticed").to_string();
+    assert!(failure.contains(complaint), "{failure}");
+}
+
+fn edited(file: &'static str, old: &'static str, new: &'static str) -> Model {
+    Model { edit: Some([file, old, new]), ..Model::new(2) }
+}
+
+fn tampered(tamper: Tamper) -> Model {
+    Model { tamper, ..Model::new(2) }
+}
+
+#[test]
+fn a_removed_barrier_fails() {
+    assert_caught(edited("include/tile.cuh", "__syncthreads();", ""), TRAINING, "are wrong");
+    assert_caught(edited("copy/transposed.cu", "__syncthreads();", ""), TRANSPOSITION, "are wrong");
+}
+
+#[test]
+fn a_barrier_that_some_threads_miss_fails() {
+    let model = edited("copy/transposed.cu", "__syncthreads();", "if (threadIdx.x < 128) __syncthreads();");
+    assert_caught(model, TRANSPOSITION, "miss a barrier");
+}
+
+#[test]
+fn a_wrong_grid_size_fails() {
+    assert_caught(tampered(|_, blocks, _| *blocks = (*blocks - 1).max(1)), TRAINING, "are wrong");
+    assert_caught(tampered(|_, blocks, _| *blocks = 0), TRAINING, "no grid has 0 blocks");
+}
+
+#[test]
+fn a_swapped_argument_fails() {
+    let weight_for_bias: Tamper =
+        |name, _, arguments| arguments.swap(0, usize::from(name.starts_with("statistics")));
+    assert_caught(tampered(weight_for_bias), TRAINING, "are wrong");
+    assert_caught(tampered(|_, _, arguments| arguments.swap(1, 2)), TRAINING, "the parameters take");
+}
+
+#[test]
+fn a_misaligned_vector_access_fails() {
+    let model = edited("include/form.cuh", "if constexpr (F::PACKED)", "if constexpr (true)");
+    assert_caught(model, TRAINING, "misaligned");
+}
+
+#[test]
+fn an_index_beyond_shared_memory_fails() {
+    assert_caught(
+        edited("include/tile.cuh", "handed[THREADS]", "handed[THREADS / 2]"),
+        TRAINING,
+        "outside its array",
+    );
+}
