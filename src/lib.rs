@@ -23,6 +23,12 @@ pub mod cuda {
     pub use polyop_cuda::{Lent, LentMut, Stream, search_packages_in, synchronize_device};
 }
 
+/// A device, buffers and an encoder that are shared with a wgpu program. `docs/gpus.md` has the rules.
+#[cfg(feature = "wgpu")]
+pub mod wgpu {
+    pub use polyop_wgpu::{Recorder, attach, buffer_of, flush, tensor_over};
+}
+
 /// How a [`Tensor`] holds its memory, for code that is generic over that, or that brings memory of its own.
 pub mod memory {
     pub use polyop_handle::{Borrowed, BorrowedMut, Buffer, Frozen, Memory, Owned, RawTensor, Writable};
@@ -52,6 +58,8 @@ pub fn registry() -> &'static dynamic::Registry {
             Box::new(polyop_cpu::Cpu),
             #[cfg(feature = "cuda")]
             Box::new(polyop_cuda::Cuda),
+            #[cfg(feature = "wgpu")]
+            Box::new(polyop_wgpu::Wgpu),
         ]);
         #[cfg(all(unix, not(miri)))]
         fork::hold_the_cache_across_forks();
@@ -60,7 +68,8 @@ pub fn registry() -> &'static dynamic::Registry {
     &REGISTRY
 }
 
-/// The devices on this machine. [`Registry::devices`](dynamic::Registry::devices) tells why a type has none.
+/// The devices on this machine, for which it starts the GPUs' drivers.
+/// [`Registry::devices`](dynamic::Registry::devices) tells why a type has none.
 pub fn devices() -> Vec<DeviceInfo> {
     DeviceType::ALL
         .iter()

@@ -152,7 +152,7 @@ fn a_refused_call_leaves_an_old_output_as_it_was() {
     };
     assert!(fails(&mut pool("kernel_size=3")).starts_with("polyop: max_pool1d: kernel_size spans 3"));
     assert!(fails(&mut pool("kernel=2")).contains("kernel is none of the arguments: self, kernel_size"));
-    assert!(fails(&mut pool("kernel_size=2 --device cuda")).contains("cuda"));
+    assert!(fails(&mut pool("kernel_size=2 --device cuda:99")).contains("cuda"));
     assert_eq!(fs::read(folder.path().join("y.safetensors")).unwrap(), old);
     succeeds(&mut pool("kernel_size=2"));
     assert_eq!(entries(&folder.path().join("y.safetensors"))["out"], [2.0]);

@@ -61,6 +61,14 @@ fn every_core_matches_its_reference_with_64_bit_indices() {
 }
 
 #[test]
+#[cfg(feature = "wgpu")]
+fn every_core_matches_its_reference_without_f16_or_subgroups_and_with_webgpus_default_limits() {
+    crate::support::own_wgpu_device(Default::default())
+        .into_iter()
+        .for_each(|(.., device)| verify(device, true, 60));
+}
+
+#[test]
 fn outputs_too_large_for_the_cpus_caches_match_the_reference() {
     let conforms = |line: &str, seeds| {
         conform(everywhere(line).into_iter().filter(|it| it.0.device() == Device::Cpu), seeds)

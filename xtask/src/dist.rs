@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{command, python::Environment, root, run};
+use crate::{command, copy_files, python::Environment, root, run};
 
 /// For the program and the wheel together.
 const MOST_BYTES: u64 = 40_000_000;
@@ -34,12 +34,7 @@ pub(crate) fn dist() -> Result<()> {
         copy_into(&dist, &root.join(file))?;
     }
     let tests = "bindings/python/tests";
-    for entry in fs::read_dir(root.join(tests))? {
-        let file = entry?.path();
-        if file.is_file() {
-            copy_into(&dist.join(tests), &file)?;
-        }
-    }
+    copy_files(&root.join(tests), &dist.join(tests))?;
     println!(
         "dist/ has the program and the wheel ({:.1} MB). On the GPU's machine: dist/on_gpu.sh results",
         bytes as f64 / 1e6

@@ -1,14 +1,17 @@
 //! The project's chores. `cargo xtask` lists them.
 
 mod dist;
+mod lavapipe;
 mod python;
 
 use std::{
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use lavapipe::Settings;
 use python::Environment;
 
 const USAGE: &str = "usage: cargo xtask COMMAND
@@ -16,6 +19,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   lint           rustfmt, clippy, rustdoc, ruff and mypy, with warnings as errors
   bench          the cost of a call, and the layers in benches/workloads.txt
   bench --peers  those layers beside oneDNN, PyTorch and ONNX Runtime; rewrites docs/performance.md
+  docs           rewrites the table of operators, devices and dtypes in docs/operators.md
   dist           the program, the wheel and a script, for a GPU's machine that has no cargo
   stubs          rewrites the Python stubs of the operators";
 
@@ -37,25 +41,56 @@ fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// Copies a folder's own files, but not its folders.
+fn copy_files(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        if entry.file_type()?.is_file() {
+            fs::copy(entry.path(), to.join(entry.file_name()))?;
+        }
+    }
+    Ok(())
+}
+
 fn cargo(arguments: &str) -> Result<()> {
     run(&mut command("cargo", arguments))
 }
 
+/// One selection for every build of the tests, since cargo compiles a crate again for each set of features.
+const EVERYTHING: &str = "--workspace --locked";
+
+/// Builds all tests. Gives their Python environment, and what they need in order to find NVRTC and a wgpu adapter.
+fn prepare_tests() -> Result<(Environment, Settings)> {
+    let nvrtc = cfg!(target_os = "linux").then_some("nvidia-cuda-nvrtc");
+    let environment =
+        Environment::with(&["numpy", "pytest", "torch"].into_iter().chain(nvrtc).collect::<Vec<_>>())?;
+    let mut settings = environment.settings();
+    run(command("cargo", &format!("build {EVERYTHING} --lib --bins --tests")).envs(settings.clone()))?;
+    settings.extend(lavapipe::provide(&root().join("target/debug/polyop"))?);
+    Ok((environment, settings))
+}
+
 fn test() -> Result<()> {
-    let mut environment = Environment::with(&["numpy", "pytest", "torch"])?;
-    if cfg!(target_os = "linux") {
-        environment = Environment::with(&["nvidia-cuda-nvrtc"])?;
-    }
-    // The tests find NVRTC in the environment.
-    run(command("cargo", "test --workspace --exclude polyop-python --locked")
-        .env("VIRTUAL_ENV", root().join("target/venv")))?;
-    environment.install_polyop("--profile dev")?;
-    run(&mut environment.python("-m pytest -q"))
+    let (environment, settings) = prepare_tests()?;
+    run(command("cargo", &format!("test {EVERYTHING}")).envs(settings.clone()))?;
+    environment.install_built_polyop()?;
+    run(environment.python("-m pytest -q").envs(settings))
+}
+
+fn docs() -> Result<()> {
+    let (_, settings) = prepare_tests()?;
+    // As in CI, a skip is a failure.
+    let write = [("POLYOP_WRITE_DOCS", "1"), ("CI", "true")];
+    run(command("cargo", &format!("test {EVERYTHING} --test support_table")).envs(settings).envs(write))
 }
 
 fn lint() -> Result<()> {
     cargo("fmt --all --check")?;
     cargo("clippy --workspace --all-targets --locked -- -D warnings")?;
+    for features in ["", "cuda", "wgpu"] {
+        cargo(&format!("clippy --locked --no-default-features --features={features} -- -D warnings"))?;
+    }
     run(command("cargo", "doc --workspace --no-deps --keep-going --locked")
         .env("RUSTDOCFLAGS", "-D warnings"))?;
     let environment = Environment::with(&["mypy", "ruff"])?;
@@ -91,8 +126,8 @@ fn bench_peers(options: &[&str]) -> Result<()> {
 }
 
 fn stubs() -> Result<()> {
-    let environment = Environment::with(&[])?;
-    environment.install_polyop("--profile dev")?;
+    let (environment, _) = prepare_tests()?;
+    environment.install_built_polyop()?;
     let script = "import pathlib, polyop._signatures as it\n\
         pathlib.Path('bindings/python/polyop/ops.pyi').write_text(it.stub(), encoding='utf-8')";
     run(environment.python("-c").arg(script))
@@ -105,6 +140,7 @@ fn main() -> Result<()> {
         ["lint"] => lint(),
         ["bench"] => bench(),
         ["bench", "--peers", ref options @ ..] => bench_peers(options),
+        ["docs"] => docs(),
         ["dist"] => dist::dist(),
         ["stubs"] => stubs(),
         _ => bail!("{USAGE}"),

@@ -1,10 +1,15 @@
 //! The virtual environment in `target/venv`, which holds the Python tools, the oracle and the peers.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{
+    env::consts::{DLL_PREFIX, DLL_SUFFIX},
+    fs,
+    path::PathBuf,
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 
-use crate::{command, root, run};
+use crate::{Settings, command, copy_files, root, run};
 
 pub(crate) struct Environment {
     python: PathBuf,
@@ -34,6 +39,28 @@ impl Environment {
         let mut command = self.python(&format!("-m uv pip install --quiet {arguments}"));
         command.arg("--python").arg(&self.python);
         command
+    }
+
+    /// With these, cargo builds the native module for this Python, and tests find its packages.
+    pub(crate) fn settings(&self) -> Settings {
+        let (folder, python) = (root().join("target/venv").into(), self.python.clone().into());
+        vec![("VIRTUAL_ENV", folder), ("PYO3_PYTHON", python), ("PYO3_BUILD_EXTENSION_MODULE", "1".into())]
+    }
+
+    /// Installs the package with the native module that was built with the tests. maturin would compile it all again.
+    pub(crate) fn install_built_polyop(&self) -> Result<()> {
+        let packages =
+            self.python("-c").arg("import sysconfig; print(sysconfig.get_path('platlib'))").output()?.stdout;
+        let package = PathBuf::from(String::from_utf8(packages)?.trim()).join("polyop");
+        if package.exists() {
+            fs::remove_dir_all(&package)?;
+        }
+        copy_files(&root().join("bindings/python/polyop"), &package)?;
+        let (built, name) = (
+            format!("{DLL_PREFIX}_native{DLL_SUFFIX}"),
+            if cfg!(windows) { "_native.pyd" } else { "_native.abi3.so" },
+        );
+        Ok(fs::copy(root().join("target/debug").join(built), package.join(name)).map(drop)?)
     }
 
     /// Builds the wheel with maturin's `options`, and installs it.

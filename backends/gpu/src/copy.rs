@@ -1,6 +1,6 @@
 //! `copy`: an element-wise kernel, and one that transposes tiles through shared memory.
 
-use polyop_handle::{Config, DType, MAX_RANK, Result};
+use polyop_handle::{Config, DType, MAX_RANK, Result, Stream, TensorSpec, View, ViewMut, ensure};
 use polyop_ops::{
     Context, Operator,
     copying::Dim,
@@ -21,8 +21,8 @@ const THINNEST: usize = 8;
 /// The floats that are cast by a variant of their own. Other casts, and unaligned tensors, go by `bytewise`.
 const CAST: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
-/// What stands for the dtypes of each size when nothing is cast.
-const BITS: [DType; 4] = [DType::U8, DType::F16, DType::I32, DType::I64];
+/// What stands for the dtypes of each size when nothing is cast. No GPU has a type for these that could change a NaN.
+const BITS: [DType; 4] = [DType::U8, DType::BF16, DType::I32, DType::I64];
 
 fn typed(kernel: &'static str, form: Form, to: DType) -> Variant {
     let slots = [Slot::read("source", form.dtype).laned(), Slot::written("destination", to).laned()];
@@ -65,9 +65,20 @@ fn in_steps(dim: Dim, count: usize) -> Dim {
 
 pub(crate) struct Plan<G: Gpu>(Launch<G>);
 
-impl<G: Gpu> Operator<Copy> for Plan<G> {
-    fn make(copy::Problem { input, out, .. }: &mut copy::Problem, _: &Config) -> Result<Self> {
-        let machine = Machine::taking::<G>(&[(input.name(), input), (out.name(), out)])?;
+/// One `copy` outside any plan, with which a back end moves the bytes that its own copies can't.
+pub fn copy<G: Gpu>(from: View<'_>, to: ViewMut<'_>, stream: Option<&dyn Stream>) -> Result<()> {
+    let alike = (from.shape(), from.device()) == (to.shape(), to.device()) && !from.is_empty();
+    ensure!(alike, "the destination", "is {to:?}, but the source is {from:?}");
+    Plan::<G>::new([("the source", &from), ("the destination", &to)])?.0.run(
+        stream,
+        [Some(from), Some(to.view())],
+        &[],
+    )
+}
+
+impl<G: Gpu> Plan<G> {
+    fn new(named @ [(_, input), (_, out)]: [(&str, &TensorSpec); 2]) -> Result<Self> {
+        let machine = Machine::taking::<G>(&named)?;
         let (device, (columns, mut outer)) = (input.device(), Dim::merged(input, out));
         let (from, to) =
             match BITS.into_iter().find(|bits| bits.size_in_bytes() == input.dtype().size_in_bytes()) {
@@ -111,6 +122,12 @@ impl<G: Gpu> Operator<Copy> for Plan<G> {
         let dims: Vec<_> = [in_steps(columns, form.lanes)].into_iter().chain(outer).collect();
         Launch::new(device, typed("strided", form, to), items(&dims).div_ceil(THREADS * BATCH), sizes(&dims))
             .map(Self)
+    }
+}
+
+impl<G: Gpu> Operator<Copy> for Plan<G> {
+    fn make(copy::Problem { input, out, .. }: &mut copy::Problem, _: &Config) -> Result<Self> {
+        Self::new([(input.name(), input), (out.name(), out)])
     }
 
     fn heap_size_in_bytes(&self) -> usize {

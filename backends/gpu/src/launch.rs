@@ -21,6 +21,11 @@ pub trait Gpu: 'static {
     /// Compiles the variant, unless that has been done before.
     fn prepare(device: Device, work: Work) -> Result<Self::Launch>;
 
+    /// Refuses a tensor that `run` would, so that an operator can ask before its first launch writes anything.
+    fn admit(_launch: &Self::Launch, _tensor: &View<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// Queues a launch.
     fn run(launch: &Self::Launch, arguments: Arguments<'_>) -> Result<()>;
 }
@@ -145,6 +150,10 @@ impl<G: Gpu> Launch<G> {
 
     pub(crate) fn new(device: Device, variant: Variant, blocks: usize, sizes: Vec<Size>) -> Result<Self> {
         G::prepare(device, Work { variant, blocks, sizes }).map(Self)
+    }
+
+    pub(crate) fn admit(&self, tensor: Option<View<'_>>) -> Result<()> {
+        tensor.filter(|tensor| !tensor.is_empty()).map_or(Ok(()), |tensor| G::admit(&self.0, &tensor))
     }
 
     pub(crate) fn run<const N: usize>(

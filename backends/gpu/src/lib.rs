@@ -10,6 +10,7 @@ mod pooling;
 mod tile;
 mod variant;
 
+pub use copy::copy;
 pub use launch::{Arguments, Gpu, Machine, Size, Work};
 use polyop_handle::Result;
 use polyop_ops::{Implementation, Registry, ops};

@@ -137,7 +137,7 @@ def test_copies_keep_the_order_of_the_strides_and_share_nothing():
         np.testing.assert_array_equal(copy, expected)
     np.testing.assert_array_equal(exported, expected)
     with pytest.raises(polyop.Unsupported, match="wgpu"):
-        copies[0].to("wgpu")
+        copies[0].to("wgpu:99")
 
 
 @pytest.mark.parametrize("disguise", [lambda x: x, Only])

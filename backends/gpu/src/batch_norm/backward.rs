@@ -89,6 +89,7 @@ impl<G: Gpu> Operator<NativeBatchNormBackward> for Backward<G> {
             false => (it.running_mean, None, it.running_var),
         };
         if let Some([gradient_sums, parameter_gradients]) = &self.sum {
+            gradient_sums.admit(dx)?;
             gradient_sums.run(stream, [dy, x, mean, sums], &[])?;
             parameter_gradients.run(stream, [invstd, variance, sums, grad_weight, grad_bias], &[it.eps])?;
         }

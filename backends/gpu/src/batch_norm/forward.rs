@@ -95,6 +95,7 @@ impl<G: Gpu> Operator<NativeBatchNorm> for Forward<G> {
         let sums = Some(workspace.view());
         let row =
             |index: usize| workspace.view().slice(0, index * self.row..(index + 1) * self.row, 1).map(Some);
+        self.normalize.admit(y)?;
         moments.run(stream, [x, sums], &[])?;
         let tensors = [it.weight, it.bias, sums, mean, variance, save_mean, save_invstd];
         statistics.run(stream, tensors, &[1.0 - it.momentum, it.momentum, it.eps])?;

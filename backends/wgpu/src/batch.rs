@@ -1,0 +1,100 @@
+//! Work that has been called for but not submitted. A submission costs far more than a dispatch, so many share one.
+
+use std::{any::Any, sync::Arc};
+
+use polyop_handle::{Error, Result, Stream};
+
+use crate::{
+    Recorder,
+    context::{Context, lock},
+    shader::Pipeline,
+};
+
+/// The default stream is submitted when it has this many commands, so that the GPU does not idle through a long model.
+const COMMANDS: usize = 64;
+
+/// The room for one dispatch's arguments: a multiple of every device's alignment.
+pub(crate) const ARGUMENT_BYTES: usize = 512;
+
+pub(crate) enum Command {
+    Dispatch { pipeline: Arc<Pipeline>, bindings: wgpu::BindGroup, grid: [u32; 2] },
+    Copy { from: (wgpu::Buffer, u64), to: (wgpu::Buffer, u64), bytes: u64 },
+}
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    commands: Vec<Command>,
+    /// Uniform buffers, and what they are to hold.
+    arguments: Vec<(wgpu::Buffer, Vec<u8>)>,
+}
+
+impl Batch {
+    /// Adds the command that `make` gives to the caller's stream, or to the default one.
+    pub(crate) fn add(
+        context: &Context,
+        stream: Option<&dyn Stream>,
+        make: impl FnOnce(&mut Self) -> Result<Command>,
+    ) -> Result<()> {
+        let recorder = stream.map(|stream| (stream as &dyn Any).downcast_ref::<Recorder>());
+        let mut batch = lock(match recorder {
+            None => &context.batch,
+            Some(Some(recorder)) => &recorder.batch,
+            Some(None) => return Err(Error::invalid("the handle", "has a stream that is no `Recorder`")),
+        });
+        let command = make(&mut batch)?;
+        batch.commands.push(command);
+        if recorder.is_none() && batch.commands.len() >= COMMANDS { batch.submit(context) } else { Ok(()) }
+    }
+
+    /// Where a dispatch finds `arguments`.
+    pub(crate) fn place(
+        &mut self,
+        context: &Context,
+        arguments: &[u8; ARGUMENT_BYTES],
+    ) -> Result<wgpu::BufferBinding<'_>> {
+        const BYTES: usize = COMMANDS * ARGUMENT_BYTES;
+        if self.arguments.last().is_none_or(|(_, bytes)| bytes.len() == BYTES) {
+            let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;
+            self.arguments.push((context.buffer(BYTES, usage)?, Vec::with_capacity(BYTES)));
+        }
+        let (buffer, bytes) = self.arguments.last_mut().expect("there is one with room");
+        let offset = bytes.len() as u64;
+        bytes.extend(arguments);
+        Ok(wgpu::BufferBinding { buffer, offset, size: wgpu::BufferSize::new(ARGUMENT_BYTES as u64) })
+    }
+
+    /// Moves the commands into `encoder`.
+    pub(crate) fn encode(&mut self, queue: &wgpu::Queue, encoder: &mut wgpu::CommandEncoder) {
+        self.arguments.drain(..).for_each(|(buffer, bytes)| queue.write_buffer(&buffer, 0, &bytes));
+        let mut pass = None;
+        for command in self.commands.drain(..) {
+            match command {
+                Command::Dispatch { pipeline, bindings, grid } => {
+                    let descriptor =
+                        wgpu::ComputePassDescriptor { label: Some("polyop"), timestamp_writes: None };
+                    let pass =
+                        pass.get_or_insert_with(|| encoder.begin_compute_pass(&descriptor).forget_lifetime());
+                    pass.set_pipeline(&pipeline.pipeline);
+                    pass.set_bind_group(0, &bindings, &[]);
+                    pass.dispatch_workgroups(grid[0], grid[1], 1);
+                }
+                Command::Copy { from, to, bytes } => {
+                    pass = None;
+                    encoder.copy_buffer_to_buffer(&from.0, from.1, &to.0, to.1, bytes);
+                }
+            }
+        }
+    }
+
+    /// Does not wait. If it fails, calls that have returned are lost, and so the device is.
+    pub(crate) fn submit(&mut self, context: &Context) -> Result<()> {
+        let submit = || {
+            if !self.commands.is_empty() {
+                let mut encoder = context.device.create_command_encoder(&Default::default());
+                self.encode(&context.queue, &mut encoder);
+                context.queue.submit([encoder.finish()]);
+            }
+        };
+        context.caught("submit work", submit).map_err(|error| context.fail(error))
+    }
+}

@@ -1,0 +1,131 @@
+//! The devices that are open, each with its pipelines and its unsubmitted work. They stay open until the process ends.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock},
+};
+
+use once_cell::sync::OnceCell;
+use polyop_gpu::{Machine, Variant};
+use polyop_handle::{Device, Error, ErrorKind, Result};
+use wgpu::ErrorFilter;
+
+use crate::{adapters, batch::Batch, shader::Pipeline};
+
+/// wgpu does not tell how large a GPU is. This many workgroups fill one of 64 compute units.
+const BLOCKS: usize = 256;
+
+/// The indices of an application's own devices start here, beyond any adapter's.
+const FIRST_ATTACHED: u16 = 1000;
+
+static OPEN: RwLock<Vec<&'static Context>> = RwLock::new(Vec::new());
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A device with these limits, as plans see it.
+pub fn machine(limits: &wgpu::Limits) -> Machine {
+    let tensor_bytes = usize::try_from(limits.max_storage_buffer_binding_size).unwrap_or(usize::MAX);
+    Machine { blocks: BLOCKS, lanes: 4, has_64_bits: false, wide_from: Machine::WIDE, tensor_bytes }
+}
+
+pub(crate) struct Context {
+    pub id: Device,
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    pub limits: wgpu::Limits,
+    /// Bound in place of an absent tensor.
+    pub nothing: wgpu::Buffer,
+    pub pipelines: Mutex<HashMap<Variant, Arc<Pipeline>>>,
+    /// The default stream.
+    pub batch: Mutex<Batch>,
+    /// Why work was lost. Nothing that the device holds can be trusted after that.
+    fault: OnceCell<Error>,
+}
+
+/// Does `work`, and gives the error that wgpu would otherwise panic with.
+fn caught<R>(device: &wgpu::Device, doing: &str, work: impl FnOnce() -> R) -> Result<R> {
+    let scopes = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory]
+        .map(|filter| device.push_error_scope(filter));
+    let result = work();
+    // Running out of memory comes first, since it leaves invalid objects behind.
+    let errors = scopes.into_iter().rev().map(|scope| pollster::block_on(scope.pop()));
+    let (kind, cause) = match errors.fold(None, Option::or) {
+        None => return Ok(result),
+        Some(wgpu::Error::OutOfMemory { .. }) => {
+            (ErrorKind::OutOfMemory, "the device is out of memory".into())
+        }
+        Some(error) => (ErrorKind::Device, error.to_string()),
+    };
+    Err(Error::new(kind, "wgpu", format_args!("failed to {doing}: {cause}")))
+}
+
+impl Context {
+    fn add(
+        open: &mut Vec<&'static Self>,
+        id: Device,
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+    ) -> Result<&'static Self> {
+        let nothing = wgpu::BufferDescriptor {
+            label: Some("polyop nothing"),
+            size: 16,
+            usage: wgpu::BufferUsages::STORAGE,
+            mapped_at_creation: false,
+        };
+        let nothing = caught(&device, "start", || device.create_buffer(&nothing))?;
+        let (limits, (pipelines, batch, fault)) = (device.limits(), Default::default());
+        open.push(Box::leak(Box::new(Self { id, device, queue, limits, nothing, pipelines, batch, fault })));
+        Ok(open[open.len() - 1])
+    }
+
+    /// Opens the adapter, if this is its first use.
+    pub(crate) fn get(id: Device) -> Result<&'static Self> {
+        let find = |open: &[&'static Self]| open.iter().copied().find(|context| context.id == id);
+        if let Some(context) = find(&OPEN.read().unwrap_or_else(PoisonError::into_inner)) {
+            return Ok(context);
+        }
+        let Device::Wgpu(index) = id else {
+            return Err(Error::invalid("device", format_args!("is {id}, but must be a wgpu device")));
+        };
+        let all = adapters::all()?;
+        let absent = || {
+            Error::unsupported(
+                "device",
+                format_args!("is {id}, but this machine has {} of that type", all.len()),
+            )
+        };
+        let adapter = all.get(usize::from(index)).ok_or_else(absent)?;
+        let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
+        find(&open).map_or_else(
+            || adapters::open(adapter).and_then(|(device, queue)| Self::add(&mut open, id, device, queue)),
+            Ok,
+        )
+    }
+
+    pub(crate) fn attach(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<&'static Self> {
+        if let Some(limit) = adapters::lacking(&device.limits()) {
+            return Err(Error::unsupported(
+                "the device",
+                format_args!("has a {limit} below WebGPU's default"),
+            ));
+        }
+        let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
+        let (known, id) = (
+            open.iter().copied().find(|it| it.device == *device),
+            Device::Wgpu(FIRST_ATTACHED + open.len() as u16),
+        );
+        known.map_or_else(|| Self::add(&mut open, id, device.clone(), queue.clone()), Ok)
+    }
+
+    /// Does `work` unless the device has lost work, and gives the error that wgpu would otherwise panic with.
+    pub(crate) fn caught<R>(&self, doing: &str, work: impl FnOnce() -> R) -> Result<R> {
+        self.fault.get().map_or_else(|| caught(&self.device, doing, work), |fault| Err(fault.clone()))
+    }
+
+    /// Notes that work was lost, so that no later call gives results that lack it.
+    pub(crate) fn fail(&self, error: Error) -> Error {
+        self.fault.get_or_init(|| error).clone()
+    }
+}

@@ -1,0 +1,64 @@
+//! Tensors in wgpu's buffers, which have no address: a tensor's address is its offset in its buffer.
+
+use std::any::Any;
+
+use polyop_handle::{Buffer, Device, Error, ErrorKind, Result, Tensor, TensorSpec};
+use wgpu::BufferUsages;
+
+use crate::context::Context;
+
+pub(crate) struct Allocation {
+    pub context: &'static Context,
+    pub buffer: wgpu::Buffer,
+    /// In a buffer of ours, what lies beyond these is padding.
+    pub bytes: usize,
+}
+
+// SAFETY: wgpu initializes a buffer, and keeps it until the work on it has run. The host never reaches it in place, so
+// another handle to it can change results, but nothing that Rust relies on.
+unsafe impl Buffer for Allocation {
+    fn device(&self) -> Device {
+        self.context.id
+    }
+
+    fn size_in_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn address(&self) -> *mut u8 {
+        std::ptr::null_mut()
+    }
+}
+
+/// A tensor's buffer, and the offset of its first element.
+pub(crate) fn locate<S>(tensor: &Tensor<S>) -> Result<(&Allocation, usize)> {
+    let allocation = tensor.buffer().and_then(|buffer| (buffer as &dyn Any).downcast_ref());
+    let foreign = || {
+        Error::invalid("a tensor", format_args!("is on {}, but not in a buffer of wgpu's", tensor.device()))
+    };
+    Ok((allocation.ok_or_else(foreign)?, tensor.as_raw().memory.address().addr()))
+}
+
+impl Context {
+    pub(crate) fn buffer(&self, bytes: usize, usage: BufferUsages) -> Result<wgpu::Buffer> {
+        let (size, most) = (bytes as u64, self.limits.max_buffer_size);
+        if size > most {
+            let complaint =
+                format_args!("for {bytes} bytes can't be had: a buffer of {} holds at most {most}", self.id);
+            return Err(Error::new(ErrorKind::OutOfMemory, "memory", complaint));
+        }
+        let descriptor =
+            wgpu::BufferDescriptor { label: Some("polyop"), size, usage, mapped_at_creation: false };
+        self.caught("allocate memory", || self.device.create_buffer(&descriptor))
+    }
+}
+
+pub(crate) fn allocate(context: &'static Context, spec: &TensorSpec) -> Result<Tensor> {
+    let (bytes, usage) = (
+        spec.extent_in_bytes().len(),
+        BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST,
+    );
+    // Bindings and copies are of whole words.
+    let buffer = context.buffer(bytes.max(1).next_multiple_of(4), usage)?;
+    Tensor::from_buffer(Allocation { context, buffer, bytes }, spec.dtype(), *spec.layout())
+}

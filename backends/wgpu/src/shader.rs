@@ -1,0 +1,175 @@
+//! The WGSL of a variant: its constants, a way to reach each of its tensors, and its kernel's file with those it includes.
+
+use std::{fmt::Write, sync::Arc};
+
+use polyop_gpu::{Slot, Variant};
+use polyop_handle::{DType, Result};
+use wgpu::Features;
+
+use crate::context::{Context, lock};
+
+/// The binding of the arguments. Tensors have those below it.
+pub(crate) const ARGUMENTS: u32 = 8;
+
+macro_rules! files {
+    ($($path:literal,)*) => { &[$(($path, include_str!(concat!($path, ".wgsl")))),*] };
+}
+
+const FILES: &[(&str, &str)] = files![
+    "access/any",
+    "access/f16",
+    "access/lanes",
+    "access/packed_16",
+    "access/packed_32",
+    "access/packed_64",
+    "access/packed_8",
+    "access/part_of_word",
+    "access/shared_word",
+    "access/two_words",
+    "access/word",
+    "batch_norm/gradient_sums",
+    "batch_norm/input_gradient",
+    "batch_norm/invstd",
+    "batch_norm/moments",
+    "batch_norm/normalize",
+    "batch_norm/pairs",
+    "batch_norm/parameter_gradients",
+    "batch_norm/parts",
+    "batch_norm/statistics",
+    "batch_norm/summing",
+    "batch_norm/sweep",
+    "batch_norm/welford",
+    "copy/bytewise",
+    "copy/dims",
+    "copy/strided",
+    "copy/transposed",
+    "include/arguments",
+    "include/entry",
+    "include/entry_with_subgroups",
+    "include/floats",
+    "include/reduce",
+    "include/tile",
+    "pooling/axis",
+    "pooling/gather",
+    "pooling/merge_parts",
+    "pooling/reduction",
+];
+
+fn file(path: &str) -> &'static str {
+    FILES.iter().find(|(known, _)| *known == path).unwrap_or_else(|| panic!("{path}.wgsl is not listed")).1
+}
+
+/// Adds `path` and the files that its `// include` lines name, each once.
+fn include(path: &str, paths: &mut Vec<String>) {
+    if !paths.iter().any(|known| known == path) {
+        paths.push(path.into());
+        let named = file(path)
+            .lines()
+            .filter_map(|line| line.trim_end().strip_prefix("// include ")?.strip_suffix(".wgsl"));
+        named.for_each(|path| include(path, paths));
+    }
+}
+
+/// The files that give a slot its `Item`, `load` and `store`.
+fn access(variant: &Variant, slot: &Slot, features: Features) -> &'static [&'static str] {
+    match (slot.laned && variant.form.packed, slot.dtype.size_in_bytes()) {
+        (true, 1) => &["access/packed_8"],
+        (true, 2) => &["access/packed_16"],
+        (true, 4) => &["access/packed_32"],
+        (true, _) => &["access/packed_64"],
+        (false, 8) => &["access/lanes", "access/two_words"],
+        (false, 4) => &["access/lanes", "access/word"],
+        _ if !slot.written => &["access/lanes", "access/part_of_word"],
+        _ if slot.dtype == DType::F16 && features.contains(Features::SHADER_F16) => {
+            &["access/lanes", "access/f16"]
+        }
+        _ => &["access/lanes", "access/shared_word"],
+    }
+}
+
+/// The whole shader for a device with `features`.
+pub fn source(variant: &Variant, features: Features) -> String {
+    let mut source = String::from(if features.contains(Features::SHADER_F16) { "enable f16;\n" } else { "" });
+    _ = writeln!(source, "const LANES = {}u;", variant.form.lanes);
+    for (name, value) in &variant.options {
+        _ = writeln!(source, "const {name} = {value};");
+    }
+    for (index, slot @ Slot { name, dtype, .. }) in variant.slots.iter().enumerate() {
+        // wgpu refuses a buffer that is bound both read-only and writable, and two tensors may lie in one buffer.
+        _ = writeln!(
+            source,
+            "@group(0) @binding({index}) var<storage, read_write> {name}_items: array<{name}_Item>;"
+        );
+        let (constant, bits) = (Variant::constant(*dtype), 8 * dtype.size_in_bytes());
+        _ = writeln!(
+            source,
+            "const {name}_SLOT = {index}u; const {name}_DTYPE = {constant}; const {name}_BITS = {bits}u;"
+        );
+        source.extend(
+            access(variant, slot, features)
+                .iter()
+                .chain(&["access/any"])
+                .map(|path| file(path).replace('$', name)),
+        );
+    }
+    let entry =
+        if features.contains(Features::SUBGROUP) { "include/entry_with_subgroups" } else { "include/entry" };
+    let mut paths = ["include/arguments", "include/floats", entry].map(String::from).to_vec();
+    include(&format!("{}/{}", variant.family, variant.kernel), &mut paths);
+    source.extend(paths.iter().map(|path| file(path).replace('$', variant.kernel)));
+    source
+}
+
+pub(crate) struct Pipeline {
+    pub layout: wgpu::BindGroupLayout,
+    pub pipeline: wgpu::ComputePipeline,
+}
+
+impl Pipeline {
+    /// No lock is held while it compiles, so two threads may both compile a new variant.
+    pub(crate) fn of(context: &Context, variant: &Variant) -> Result<Arc<Self>> {
+        if let Some(pipeline) = lock(&context.pipelines).get(variant) {
+            return Ok(Arc::clone(pipeline));
+        }
+        let pipeline = context.caught("compile a shader", || Self::new(&context.device, variant))?;
+        Ok(Arc::clone(lock(&context.pipelines).entry(variant.clone()).or_insert(Arc::new(pipeline))))
+    }
+
+    fn new(device: &wgpu::Device, variant: &Variant) -> Self {
+        let entry = |binding, ty| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+            count: None,
+        };
+        let tensors = (0..variant.slots.len() as u32)
+            .map(|slot| entry(slot, wgpu::BufferBindingType::Storage { read_only: false }));
+        let entries: Vec<_> = tensors.chain([entry(ARGUMENTS, wgpu::BufferBindingType::Uniform)]).collect();
+        let name = variant.to_string();
+        let label = Some(&name[..]);
+        let layout =
+            device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
+
+        let source = wgpu::ShaderSource::Wgsl(source(variant, device.features()).into());
+        let checks =
+            wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
+        // SAFETY: every loop of the kernels ends. The counter that wgpu would add to each keeps it from being unrolled.
+        let module = unsafe {
+            device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks)
+        };
+        let layouts =
+            wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
+        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: Some(&device.create_pipeline_layout(&layouts)),
+            module: &module,
+            entry_point: None,
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: false,
+            },
+            cache: None,
+        });
+        Self { layout, pipeline }
+    }
+}

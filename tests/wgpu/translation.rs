@@ -1,0 +1,47 @@
+//! Every variant of every shader, in the languages of Metal and DX12, which no test here runs.
+
+use naga::{
+    back::{hlsl, msl},
+    valid::{Capabilities, ShaderStages, SubgroupOperationSet, ValidationFlags, Validator},
+};
+use polyop_wgpu::seam::{machine, source};
+use rayon::prelude::*;
+use wgpu::Features;
+
+/// The shader in MSL and in HLSL.
+fn translated(source: &str, features: Features) -> Result<[String; 2], String> {
+    let module = naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
+    let optional = Capabilities::SHADER_FLOAT16 | Capabilities::SUBGROUP;
+    let mut validator = Validator::new(
+        ValidationFlags::all(),
+        if features.is_empty() { Capabilities::empty() } else { optional },
+    );
+    validator.subgroup_stages(ShaderStages::COMPUTE).subgroup_operations(SubgroupOperationSet::all());
+    let info = validator.validate(&module).map_err(|error| error.emit_to_string(source))?;
+
+    let options = msl::Options { lang_version: (2, 2), fake_missing_bindings: true, ..Default::default() };
+    let (metal, _) = msl::write_string(&module, &info, &options, &Default::default())
+        .map_err(|error| error.to_string())?;
+    let shader_model = if features.is_empty() { hlsl::ShaderModel::V5_1 } else { hlsl::ShaderModel::V6_2 };
+    let (options, pipeline, mut direct) = (
+        hlsl::Options { shader_model, fake_missing_bindings: true, ..Default::default() },
+        Default::default(),
+        String::new(),
+    );
+    hlsl::Writer::new(&mut direct, &options, &pipeline)
+        .write(&module, &info, None)
+        .map_err(|error| error.to_string())?;
+    Ok([metal, direct])
+}
+
+#[test]
+fn every_variant_translates_to_msl_and_hlsl_within_webgpus_limits() {
+    polyop_gpu::variants(&machine(&Default::default())).par_iter().for_each(|variant| {
+        assert!(variant.slots.len() <= 8, "{variant}");
+        for features in [Features::empty(), Features::SHADER_F16 | Features::SUBGROUP] {
+            let [metal, direct] = translated(&source(variant, features), features)
+                .unwrap_or_else(|error| panic!("{variant}: {error}"));
+            assert!(metal.contains("kernel ") && direct.contains("[numthreads(256, 1, 1)]"), "{variant}");
+        }
+    });
+}
