@@ -20,7 +20,9 @@ pub use transfer::{Transfer, synchronize, zeros};
 /// NVIDIA GPUs: streams, and memory that is shared with other CUDA code. `docs/gpus.md` has the rules.
 #[cfg(feature = "cuda")]
 pub mod cuda {
-    pub use polyop_cuda::{Lent, LentMut, Stream, search_packages_in, synchronize_device};
+    pub use polyop_cuda::{
+        Lent, LentMut, Stream, search_packages_in, share_with_any_stream, synchronize_device,
+    };
 }
 
 /// A device, buffers and an encoder that are shared with a wgpu program. `docs/gpus.md` has the rules.

@@ -25,9 +25,11 @@ fn dtypes(schema: &'static Schema, device: Device) -> String {
             .clone()
             .with_device(device);
         let dtype = problem.arguments()[0].operands()[0].dtype();
-        // An empty problem needs no kernel, and so proves nothing.
+        // A problem that writes nothing needs no kernel, and so proves nothing.
         let is_empty = problem.arguments().iter().flat_map(|it| it.operands()).any(|it| it.is_empty());
-        if !is_empty && !taken.contains(&dtype) && registry().make(&problem, &Config::new()).is_ok() {
+        let writes = (0..problem.arguments().len()).any(|position| problem.writes(position));
+        if !is_empty && writes && !taken.contains(&dtype) && registry().make(&problem, &Config::new()).is_ok()
+        {
             taken.push(dtype);
         }
     }

@@ -29,15 +29,12 @@ for step in ${*:-verify sanitize python bench scoreboard}; do
     sanitize) for tool in memcheck racecheck synccheck initcheck; do
         logged "$tool" compute-sanitizer --tool "$tool" --error-exitcode 1 "$dist/polyop" verify --device cuda --cases 200
     done ;;
-    python) logged python python3 -m pytest -q -rs -p no:cacheprovider "$dist/bindings/python/tests" -k "cuda or wgpu" ;;
+    python) [[ ${DEVICES:-cuda} != *cuda* ]] || logged torch python3 -c "import torch; assert torch.cuda.is_available()"
+        logged python python3 -m pytest -q -rs -p no:cacheprovider "$dist/bindings/python/tests" -k "cuda or wgpu" ;;
     bench) for device in ${DEVICES:-cuda wgpu}; do
         logged "bench-$device" "$dist/polyop" bench --device "$device" --file "$dist/workloads.txt"
     done ;;
-    scoreboard) if [[ ${SCOREBOARD:-} ]]; then
-        logged scoreboard python3 "$SCOREBOARD" batchnorm pooling --device cuda --geomean 1.3 --worst 0.9
-    else
-        echo "skipped scoreboard: SCOREBOARD is not set"
-    fi ;;
+    scoreboard) logged scoreboard python3 "${SCOREBOARD:-SCOREBOARD-is-not-set}" batchnorm pooling --device cuda --geomean 1.3 --worst 0.9 ;;
     *) echo "there is no step $step" && exit 2 ;;
     esac
 done

@@ -184,7 +184,8 @@ fn devices_and_ops_tell_what_there_is() {
     let devices =
         succeeds(polyop(here, "devices").env("POLYOP_ISA", "fallback").env("POLYOP_NUM_THREADS", "3"));
     assert!(
-        devices.contains("ISA level fallback, threads: 3") && devices.contains("cuda    absent: "),
+        devices.contains("ISA level fallback, threads: 3")
+            && ["cuda    absent: NVIDIA", "cuda:0  "].iter().any(|it| devices.contains(it)),
         "{devices}"
     );
     assert!(fails(polyop(here, "devices").env("POLYOP_ISA", "sse")).contains("POLYOP_ISA is `sse`"));

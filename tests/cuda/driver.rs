@@ -60,6 +60,9 @@ fn a_call_runs_in_the_primary_context_and_leaves_the_thread_as_it_was() {
             [1, 2, 3]
         );
         assert_eq!(Stream::new(Device::Cuda(1)).unwrap_err().argument(), "device");
+        // SAFETY: the mock takes it for a stream of another context.
+        let foreign = unsafe { Stream::from_raw(GPU, std::ptr::without_provenance_mut(0xbad), ()) };
+        assert_eq!(foreign.unwrap_err().to_string(), "stream is not in the primary context of cuda:0");
         pool()?;
         let mut context = std::ptr::dangling_mut();
         // SAFETY: the driver is loaded.

@@ -52,6 +52,7 @@ int cuMemsetD8Async(void* address, unsigned char value, size_t bytes, Handle str
 int cuMemcpyAsync(void* to, void* from, size_t bytes, Handle stream) { IN_CONTEXT; return memcpy(to, from, bytes), SUCCESS; }
 
 int cuStreamCreate(size_t* stream, unsigned flags) { IN_CONTEXT; return *stream = streams++, SUCCESS; }
+int cuStreamGetCtx(size_t stream, Handle* context) { return *context = stream == 0xbad ? NULL : &primary, SUCCESS; }
 int cuStreamDestroy_v2(Handle stream) { IN_CONTEXT; return SUCCESS; }
 int cuStreamIsCapturing(Handle stream, int* status) { IN_CONTEXT; return *status = 0, SUCCESS; }
 int cuStreamSynchronize(size_t stream) { IN_CONTEXT; return SAY("synchronize %#zx\n", stream); }

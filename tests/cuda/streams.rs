@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use polyop::{
-    Call, Config, DType, Device, ErrorKind, Handle, Layout, Result, Tensor, Transfer,
+    Call, Config, DType, Device, ErrorKind, Handle, Layout, Result, Tensor, Transfer, View,
     cuda::Stream,
+    memory::{Memory, RawTensor},
     ops::{AvgPool1d, Copy, NativeBatchNorm},
 };
 use polyop_emulator::{Emulator, Model};
@@ -155,6 +156,24 @@ fn adopted_memory_is_given_back_behind_the_work_on_it() -> Result<()> {
     drop(adopted);
     assert_eq!(Arc::strong_count(&owner), 1);
     Tensor::zeros(DType::F32, &[1, 64])?.copy_to_with(&at_home, &mut theirs)?;
+    assert_filled(&result, 3.0);
+    Ok(())
+}
+
+#[test]
+fn memory_that_was_handed_over_outlasts_that_streams_work_whatever_came_between() -> Result<()> {
+    let (_, device) = emulated();
+    let ((guest, handle), mut x) = (side_stream(device)?, filled(device, 3.0)?);
+    guest.hand_over(&x)?;
+    filled(device, 3.0)?.copy_to(&mut x)?;
+    // As other code would, by the address alone.
+    let raw = RawTensor::new(Memory::at(x.as_raw().memory.address()), *x.spec());
+    // SAFETY: `x` is ready on the guest stream, and lives through the call.
+    let result =
+        AvgPool1d::run_with(&handle, &Config::new(), AvgPool1d::args(&unsafe { View::from_raw(raw) }, 2))?
+            .out;
+    drop(x);
+    polyop::synchronize(device)?;
     assert_filled(&result, 3.0);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The seam below which the back end allocates, copies and launches. NVIDIA's driver is behind it, or the emulator.
 
 use polyop_gpu::Machine;
-use polyop_handle::Result;
+use polyop_handle::{Device, Result};
 
 use crate::source::Source;
 
@@ -53,11 +53,23 @@ pub trait Driver: Send + Sync + 'static {
     /// Frees memory once the work that is now on `stream` has run.
     unsafe fn free(&self, address: Address, stream: RawStream) -> Result<()>;
 
-    /// Queues a copy.
+    /// Queues a copy from another GPU, whose memory this one need not be able to reach.
+    unsafe fn copy_from_peer(
+        &self,
+        to: Address,
+        from: (Device, Address),
+        bytes: usize,
+        stream: RawStream,
+    ) -> Result<()>;
+
+    /// Queues a copy within this device, or between it and the host.
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize, stream: RawStream) -> Result<()>;
 
     /// A stream that does not wait for the default one.
     fn create_stream(&self) -> Result<RawStream>;
+
+    /// Whether a live stream, of any device, is this one's.
+    unsafe fn has_stream(&self, stream: RawStream) -> Result<bool>;
 
     /// Its work still runs.
     unsafe fn destroy_stream(&self, stream: RawStream);

@@ -8,8 +8,7 @@ use polyop_handle::{DType, Device, Layout, Result, Tensor, View, ViewMut, ensure
 use crate::{
     Stream,
     driver::Address,
-    memory::{Allocation, claim},
-    nvidia,
+    memory::{Allocation, with_claims},
 };
 
 /// A cudarc slice that polyop may read. Work that uses it is ordered as if it ran on the stream that it was lent on.
@@ -62,14 +61,9 @@ impl<'a> LentMut<'a> {
 impl Stream {
     /// A stream of cudarc's, which must be in its device's primary context.
     pub fn from_cudarc(stream: Arc<CudaStream>) -> Result<Self> {
-        let (index, context) = (stream.context().ordinal(), stream.context().cu_ctx());
-        ensure!(
-            nvidia::is_primary(index, context)?,
-            "stream",
-            "is not in the primary context of cuda:{index}"
-        );
-        // SAFETY: the stream lives as long as its `Arc`, in the right context.
-        unsafe { Self::from_raw(Device::Cuda(index as u16), stream.cu_stream().cast(), stream) }
+        let device = Device::Cuda(stream.context().ordinal() as u16);
+        // SAFETY: the stream lives as long as its `Arc`.
+        unsafe { Self::from_raw(device, stream.cu_stream().cast(), stream) }
     }
 
     /// `bytes` bytes at a device pointer, as a `u8` tensor: see them with [`View::reinterpret`]. Once the tensor is dropped,
@@ -94,6 +88,14 @@ impl Stream {
     pub fn hand_over<S>(&self, tensor: &Tensor<S>) -> Result<()> {
         let (device, ours) = (tensor.device(), self.gpu().device);
         ensure!(device == ours, "the tensor", "is on {device}, but the stream is on {ours}");
-        claim(self, &tensor.view(), true)
+        with_claims(&tensor.view(), |claims| claims.invite(self))
     }
+}
+
+/// Says that other code may use `tensor` on streams that polyop does not know. Its release then waits for the whole device.
+pub fn share_with_any_stream<S>(tensor: &Tensor<S>) -> Result<()> {
+    with_claims(&tensor.view(), |claims| {
+        claims.has_unknown_guests = true;
+        Ok(())
+    })
 }

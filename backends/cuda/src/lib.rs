@@ -11,7 +11,7 @@ mod source;
 mod stream;
 
 use device::Gpu;
-pub use interop::{Lent, LentMut};
+pub use interop::{Lent, LentMut, share_with_any_stream};
 pub use nvrtc::search_packages_in;
 use polyop_handle::{Device, DeviceType, Result, Tensor, TensorSpec, View, ViewMut};
 use polyop_ops::{Backend, DeviceInfo, Registry};

@@ -22,6 +22,9 @@ pub(crate) struct Claims {
     home: Stream,
     /// The stream that wrote it last, and then those that have read it since.
     users: Vec<Stream>,
+    /// The streams on which other code may use it, at any time.
+    guests: Vec<Stream>,
+    pub has_unknown_guests: bool,
     /// What keeps memory of someone else's alive. Without it, the memory is ours.
     owner: Option<Box<dyn Any + Send + Sync>>,
 }
@@ -44,17 +47,27 @@ impl Claims {
         Ok(())
     }
 
+    pub(crate) fn invite(&mut self, guest: &Stream) -> Result<()> {
+        if !self.guests.contains(guest) {
+            self.guests.push(guest.clone());
+        }
+        self.add(guest, true)
+    }
+
     /// Gives the memory back, unless a capture is in the way.
-    fn release(mut self) -> Option<Self> {
-        let only_at_home = self.users.iter().all(|user| *user == self.home);
-        if self.owner.is_some() && only_at_home {
+    fn release(self) -> Option<Self> {
+        let (home, streams) = (&self.home, || self.users.iter().chain(&self.guests));
+        if self.owner.is_some() && !self.has_unknown_guests && streams().all(|stream| stream == home) {
             return None;
         }
-        if self.users.iter().chain([&self.home]).any(Stream::is_capturing) {
+        if streams().chain([home]).any(Stream::is_capturing) {
             return Some(self);
         }
-        let home = self.home.clone();
-        match self.add(&home, true) {
+        let waited = match self.has_unknown_guests {
+            true => home.gpu().driver.synchronize_all(),
+            false => streams().try_for_each(|stream| home.wait_for(stream)),
+        };
+        match waited {
             // SAFETY: it came from this driver, and the home stream is now behind all work on it.
             Ok(()) if self.owner.is_none() => _ = unsafe { home.gpu().driver.free(self.address, home.raw()) },
             Ok(()) => {}
@@ -87,7 +100,14 @@ impl Allocation {
         bytes: usize,
         owner: Option<Box<dyn Any + Send + Sync>>,
     ) -> Self {
-        let claims = Claims { address, home: home.clone(), users: vec![home.clone()], owner };
+        let claims = Claims {
+            address,
+            home: home.clone(),
+            users: vec![home.clone()],
+            guests: Vec::new(),
+            has_unknown_guests: false,
+            owner,
+        };
         Self { gpu: home.gpu(), address, bytes, claims: Mutex::new((bytes > 0).then_some(claims)) }
     }
 }
@@ -118,9 +138,13 @@ unsafe impl Buffer for Allocation {
 /// by its address is the caller's to order.
 #[inline]
 pub(crate) fn claim(stream: &Stream, tensor: &View<'_>, writes: bool) -> Result<()> {
+    with_claims(tensor, |claims| claims.add(stream, writes))
+}
+
+#[inline]
+pub(crate) fn with_claims(tensor: &View<'_>, change: impl FnOnce(&mut Claims) -> Result<()>) -> Result<()> {
     let allocation = tensor.buffer().and_then(|buffer| (buffer as &dyn Any).downcast_ref::<Allocation>());
-    allocation
-        .map_or(Ok(()), |it| lock(&it.claims).as_mut().map_or(Ok(()), |claims| claims.add(stream, writes)))
+    allocation.map_or(Ok(()), |it| lock(&it.claims).as_mut().map_or(Ok(()), change))
 }
 
 pub(crate) fn address_of(tensor: &View<'_>) -> Address {
@@ -157,8 +181,16 @@ pub(crate) fn copy(stream: &Stream, from: View<'_>, to: ViewMut<'_>) -> Result<(
             claim(theirs, &tensor, writes).and_then(|()| theirs.synchronize())?;
         }
     }
-    let bytes = from.size_in_bytes().min(to.size_in_bytes());
+    let (driver, bytes) = (&stream.gpu().driver, from.size_in_bytes().min(to.size_in_bytes()));
+    let (source, destination) = (address_of(&from), address_of(&to.view()));
     // SAFETY: both are dense, and stay borrowed or claimed until the copy has run.
-    unsafe { stream.gpu().driver.copy(address_of(&to.view()), address_of(&from), bytes, stream.raw()) }?;
+    unsafe {
+        match (from.device(), to.device()) {
+            (peer @ Device::Cuda(_), Device::Cuda(_)) if waits => {
+                driver.copy_from_peer(destination, (peer, source), bytes, stream.raw())
+            }
+            _ => driver.copy(destination, source, bytes, stream.raw()),
+        }
+    }?;
     if waits { stream.synchronize() } else { Ok(()) }
 }

@@ -11,7 +11,7 @@ use std::{
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 use once_cell::sync::Lazy;
 use polyop_gpu::Machine;
-use polyop_handle::{Error, ErrorKind, Result};
+use polyop_handle::{Device, Error, ErrorKind, Result};
 
 use crate::{
     device::machine,
@@ -136,10 +136,6 @@ impl fmt::Display for Card {
             self.name, self.architecture, self.multiprocessors, self.nvrtc
         )
     }
-}
-
-pub(crate) fn is_primary(index: usize, context: sys::CUcontext) -> Result<bool> {
-    cards()?.get(index).map_or(Ok(false), |card| Ok(card.primary_context()? == context))
 }
 
 impl Card {
@@ -297,6 +293,30 @@ impl Driver for Nvidia {
 
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize, stream: RawStream) -> Result<()> {
         driver!(self.beside_captures, "copy memory", cuMemcpyAsync(to, from, bytes, handle(stream.0)))
+    }
+
+    unsafe fn copy_from_peer(
+        &self,
+        to: Address,
+        (peer, from): (Device, Address),
+        bytes: usize,
+        stream: RawStream,
+    ) -> Result<()> {
+        let unknown = || {
+            Error::unsupported("the source", format_args!("is on {peer}, which is none of NVIDIA's devices"))
+        };
+        let theirs = cards()?.get(usize::from(peer.index())).ok_or_else(unknown)?.primary_context()?;
+        driver!(
+            self.beside_captures,
+            "copy between devices",
+            cuMemcpyPeerAsync(to, self.context, from, theirs, bytes, handle(stream.0))
+        )
+    }
+
+    unsafe fn has_stream(&self, stream: RawStream) -> Result<bool> {
+        let mut context = null_mut();
+        driver!(self.in_context, "find a stream's context", cuStreamGetCtx(handle(stream.0), &mut context))?;
+        Ok(context == self.context)
     }
 
     fn create_stream(&self) -> Result<RawStream> {

@@ -69,14 +69,20 @@ impl Stream {
     /// that was used on it is left.
     ///
     /// # Safety
-    /// `raw` must be a stream of the device's primary context, and stay one until `owner` is dropped.
+    /// `raw` must be a live stream until `owner` is dropped.
     pub unsafe fn from_raw(device: Device, raw: *mut c_void, owner: impl Any + Send + Sync) -> Result<Self> {
         match raw.expose_provenance() {
             0 | LEGACY => Self::default_on(device),
             PER_THREAD => {
                 Err(Error::unsupported("stream", "is the per-thread one, which is another on each thread"))
             }
-            raw => Self::wrap(Gpu::get(device)?, RawStream(raw), Some(Box::new(owner))),
+            raw => {
+                let (gpu, raw) = (Gpu::get(device)?, RawStream(raw));
+                // SAFETY: the caller promises that it is live.
+                let is_ours = unsafe { gpu.driver.has_stream(raw) }?;
+                ensure!(is_ours, "stream", "is not in the primary context of {device}");
+                Self::wrap(gpu, raw, Some(Box::new(owner)))
+            }
         }
     }
 

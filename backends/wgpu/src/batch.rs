@@ -13,6 +13,9 @@ use crate::{
 /// The default stream is submitted when it has this many commands, so that the GPU does not idle through a long model.
 const COMMANDS: usize = 64;
 
+/// Or when this much has been allocated since, since a command keeps even its dropped tensors.
+const ALLOCATED_BYTES: usize = 64 << 20;
+
 /// The room for one dispatch's arguments: a multiple of every device's alignment.
 pub(crate) const ARGUMENT_BYTES: usize = 512;
 
@@ -24,6 +27,7 @@ pub(crate) enum Command {
 #[derive(Default)]
 pub(crate) struct Batch {
     commands: Vec<Command>,
+    allocated_bytes: usize,
     /// Uniform buffers, and what they are to hold.
     arguments: Vec<(wgpu::Buffer, Vec<u8>)>,
 }
@@ -44,6 +48,12 @@ impl Batch {
         let command = make(&mut batch)?;
         batch.commands.push(command);
         if recorder.is_none() && batch.commands.len() >= COMMANDS { batch.submit(context) } else { Ok(()) }
+    }
+
+    /// Before an allocation on the default stream.
+    pub(crate) fn make_room(&mut self, context: &Context, bytes: usize) -> Result<()> {
+        self.allocated_bytes = self.allocated_bytes.saturating_add(bytes);
+        if self.allocated_bytes > ALLOCATED_BYTES { self.submit(context) } else { Ok(()) }
     }
 
     /// Where a dispatch finds `arguments`.
@@ -88,6 +98,7 @@ impl Batch {
 
     /// Does not wait. If it fails, calls that have returned are lost, and so the device is.
     pub(crate) fn submit(&mut self, context: &Context) -> Result<()> {
+        self.allocated_bytes = 0;
         let submit = || {
             if !self.commands.is_empty() {
                 let mut encoder = context.device.create_command_encoder(&Default::default());

@@ -5,7 +5,10 @@ use std::any::Any;
 use polyop_handle::{Buffer, Device, Error, ErrorKind, Result, Tensor, TensorSpec};
 use wgpu::BufferUsages;
 
-use crate::context::Context;
+use crate::{
+    context::{Context, lock},
+    transfer::read_back,
+};
 
 pub(crate) struct Allocation {
     pub context: &'static Context,
@@ -58,7 +61,10 @@ pub(crate) fn allocate(context: &'static Context, spec: &TensorSpec) -> Result<T
         spec.extent_in_bytes().len(),
         BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST,
     );
+    lock(&context.batch).make_room(context, bytes)?;
     // Bindings and copies are of whole words.
-    let buffer = context.buffer(bytes.max(1).next_multiple_of(4), usage)?;
+    let create = || context.buffer(bytes.max(1).next_multiple_of(4), usage);
+    // Work that has not run yet may be all that holds the memory.
+    let buffer = create().or_else(|_| read_back(context, None, |_| ()).and_then(|()| create()))?;
     Tensor::from_buffer(Allocation { context, buffer, bytes }, spec.dtype(), *spec.layout())
 }

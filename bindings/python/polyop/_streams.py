@@ -2,15 +2,15 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from ._errors import Error
 from ._native import CudaStream
 
-# By device and address. Each has a workspace, and keeps its stream's owner alive until `clear_cache`.
-known: dict[tuple[int, int], CudaStream] = {}
+# By device, address and whether it has an owner, which it keeps until `clear_cache`. Each has a workspace.
+known: dict[tuple[int, int, bool], CudaStream] = {}
 _chosen: ContextVar[tuple[int, object] | None] = ContextVar("polyop.cuda_stream", default=None)
 
 
@@ -24,8 +24,11 @@ def _address(stream: Any) -> int:
 
 @contextmanager
 def cuda_stream(stream: object) -> Iterator[None]:
-    """Runs the block's CUDA calls on a stream of PyTorch, CuPy or cuda-python, or at an address."""
-    token = _chosen.set((_address(stream), stream))
+    """Runs the block's CUDA calls on a stream of PyTorch, CuPy or cuda-python, or at an address.
+
+    A stream that is given by its address must outlive the tensors that are used on it.
+    """
+    token = _chosen.set((_address(stream), None if isinstance(stream, int) else stream))
     try:
         yield
     finally:
@@ -41,8 +44,29 @@ def _pytorchs(index: int) -> int:
     return int(quick(index) if quick else torch.cuda.current_stream(index).cuda_stream)
 
 
+def _choice(index: int) -> tuple[int, object]:
+    return _chosen.get() or (_pytorchs(index), None)
+
+
 def current(index: int) -> CudaStream:
-    address, owner = _chosen.get() or (_pytorchs(index), None)
-    return known.get((index, address)) or known.setdefault(
-        (index, address), CudaStream(index, address, owner)
-    )
+    address, owner = _choice(index)
+    key = (index, address, owner is not None)
+    return known.get(key) or known.setdefault(key, CudaStream(index, address, owner))
+
+
+def capsule(producer: Any, index: int) -> object:
+    """Has a tensor's producer make the current stream wait for its own work."""
+    address, torch = _choice(index)[0], sys.modules.get("torch")
+    with ExitStack() as stack:
+        if torch is not None and isinstance(producer, torch.Tensor):
+            # PyTorch exports only from its current device, and reuses memory behind only its own stream.
+            if torch.cuda.current_device() != index:
+                stack.enter_context(torch.cuda.device(index))
+            if address != _pytorchs(index):
+                cuda = torch.cuda
+                producer.record_stream(cuda.ExternalStream(address) if address else cuda.default_stream())
+        try:
+            return producer.__dlpack__(stream=address or 1, max_version=(1, 0))
+        except TypeError:
+            # A producer from before the versions.
+            return producer.__dlpack__(stream=address or 1)

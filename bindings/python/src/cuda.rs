@@ -33,6 +33,12 @@ impl CudaStream {
         Ok(CURRENT.import(py, "polyop._streams", "current")?.call1((index,))?.cast_into()?)
     }
 
+    /// The DLPack capsule of `producer`, which is ready on the current stream.
+    pub(crate) fn capsule<'py>(producer: &Bound<'py, PyAny>, index: u16) -> PyResult<Bound<'py, PyAny>> {
+        static CAPSULE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        CAPSULE.import(producer.py(), "polyop._streams", "capsule")?.call1((producer, index))
+    }
+
     /// How DLPack names it: 1 is the default stream.
     pub(crate) fn number(&self) -> usize {
         self.stream.as_raw().addr().max(1)
@@ -50,13 +56,4 @@ pub(crate) fn with_handle<R>(
         Device::Cuda(index) => call(&CudaStream::current(py, index)?.get().handle),
         _ => with_default_handle(call),
     }?)
-}
-
-/// Waits for a device when it is dropped: the end of a loan to a stream that polyop can't keep track of.
-pub(crate) struct Drain(pub Device);
-
-impl Drop for Drain {
-    fn drop(&mut self) {
-        _ = polyop::cuda::synchronize_device(self.0);
-    }
 }

@@ -6,10 +6,10 @@ use std::{
 };
 
 use polyop::{DType, Device, Error, Layout, MAX_RANK, cuda::Stream};
-use pyo3::{exceptions::PyTypeError, ffi, intern, prelude::*, types::PyDict};
+use pyo3::{exceptions::PyTypeError, ffi, intern, prelude::*, types::IntoPyDict};
 
 use crate::{
-    cuda::{CudaStream, Drain},
+    cuda::CudaStream,
     error::{Failure, Outcome},
     held::Held,
 };
@@ -171,20 +171,19 @@ pub(crate) fn is_capsule(object: &Bound<'_, PyAny>) -> bool {
 /// The tensor of an object with `__dlpack__`.
 pub(crate) fn import(name: &str, object: &Bound<'_, PyAny>) -> Outcome<Held> {
     let py = object.py();
-    let (method, keywords) = (intern!(py, "__dlpack__"), PyDict::new(py));
+    let method = intern!(py, "__dlpack__");
     let place = object.call_method0(intern!(py, "__dlpack_device__")).and_then(|place| place.extract());
-    if let Some(Device::Cuda(index)) = place.ok().and_then(device_of) {
-        // The producer makes this stream wait for its own work.
-        keywords.set_item(intern!(py, "stream"), CudaStream::current(py, index)?.get().number())?;
-    }
-    keywords.set_item(intern!(py, "max_version"), (1, 0))?;
-    let capsule = match object.call_method(method, (), Some(&keywords)) {
-        // A producer from before the versions.
-        Err(error) if error.is_instance_of::<PyTypeError>(py) => {
-            keywords.del_item(intern!(py, "max_version"))?;
-            object.call_method(method, (), Some(&keywords))
-        }
-        capsule => capsule,
+    let capsule = match place.ok().and_then(device_of) {
+        Some(Device::Cuda(index)) => CudaStream::capsule(object, index),
+        _ => match object.call_method(
+            method,
+            (),
+            Some(&[(intern!(py, "max_version"), (1, 0))].into_py_dict(py)?),
+        ) {
+            // A producer from before the versions.
+            Err(error) if error.is_instance_of::<PyTypeError>(py) => object.call_method0(method),
+            capsule => capsule,
+        },
     };
     consume(
         name,
@@ -293,7 +292,7 @@ pub(crate) fn hand_over(py: Python<'_>, held: Held, stream: Option<i128>) -> Out
                 ours.hand_over(&held.view())?;
                 py.detach(|| ours.synchronize())?;
             }
-            return Ok(held.guarded_by(Drain(device)));
+            polyop::cuda::share_with_any_stream(&held.view())?;
         }
     }
     Ok(held)

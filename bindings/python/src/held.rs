@@ -105,11 +105,6 @@ impl Held {
             py.detach(|| view.copy_to_with(handle, &mut copy)).map(|()| copy)
         })
     }
-
-    /// The same elements, with `guard` dropped before they are let go.
-    pub(crate) fn guarded_by(self, guard: impl Send + Sync + 'static) -> Self {
-        Self::new(self.raw, self.writable, (guard, self))
-    }
 }
 
 /// The argument `name`, without a copy if its strides are whole elements.

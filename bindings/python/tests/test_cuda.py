@@ -71,6 +71,18 @@ y = pool(x)
     assert on_mock(script) == ["0x600 waits for 0", "launch on 0x600"]
 
 
+def test_pytorch_is_told_when_its_tensor_is_used_on_another_stream_and_device(on_mock):
+    script = """
+import contextlib
+cuda = types.SimpleNamespace(is_initialized=lambda: False, ExternalStream=hex, current_device=lambda: 1)
+cuda.device = lambda index: contextlib.nullcontext(print("device", index, flush=True))
+sys.modules["torch"] = types.SimpleNamespace(cuda=cuda, Tensor=Foreign)
+Foreign.record_stream = lambda _, stream: print("recorded", stream, flush=True)
+with polyop.cuda_stream(0x500): y = pool(Foreign())
+"""
+    assert on_mock(script) == ["device 0", "recorded 0x500", "asked for 1280", "launch on 0x500"]
+
+
 def test_pytorch_has_the_function_that_tells_its_stream_quickly():
     assert torch.version.cuda is None or hasattr(torch._C, "_cuda_getCurrentRawStream")
 
@@ -78,7 +90,7 @@ def test_pytorch_has_the_function_that_tells_its_stream_quickly():
 def test_a_consumers_stream_waits_for_the_result_and_its_release_waits_for_the_consumer(on_mock):
     made = "with polyop.cuda_stream(0x500): y = pool(x)\n"
     known = on_mock(f"{made}y.__dlpack__()\ndel y")
-    assert known[2:] == ["0 waits for 0x500", "0x500 waits for 0", "free on 0x500"]
+    assert (known[2], known[-2:]) == ("0 waits for 0x500", ["0x500 waits for 0", "free on 0x500"])
     unknown = on_mock(f"{made}y.__dlpack__(stream=0x700)\ndel y")
     assert unknown[2:5] == ["0 waits for 0x500", "synchronize 0", "synchronize all"]
 

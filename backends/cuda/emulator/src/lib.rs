@@ -180,8 +180,24 @@ impl Driver for Emulator {
         self.push(stream, Command::Copy { to, from, bytes })
     }
 
+    unsafe fn copy_from_peer(
+        &self,
+        to: Address,
+        (_, from): (Device, Address),
+        bytes: usize,
+        stream: RawStream,
+    ) -> Result<()> {
+        self.push(stream, Command::Copy { to, from, bytes })
+    }
+
+    unsafe fn has_stream(&self, stream: RawStream) -> Result<bool> {
+        Ok(self.state().queues.contains_key(&stream))
+    }
+
     fn create_stream(&self) -> Result<RawStream> {
-        Ok(RawStream(self.state().new_handle()))
+        let stream = RawStream(self.state().new_handle());
+        self.state().queue(stream);
+        Ok(stream)
     }
 
     unsafe fn destroy_stream(&self, _: RawStream) {}

@@ -88,7 +88,9 @@ fn bytewise() {
     let at = offsets(item);
     var bits = vec2u();
     for (var byte = 0u; byte < size_of(arguments.sizes.source_dtype); byte++) {
-        bits[byte / 4u] |= load_source(at.x + byte, 1u).low.x << (byte % 4u * 8u);
+        // DX12's older compiler can't write a component that it does not know.
+        let placed = load_source(at.x + byte, 1u).low.x << (byte % 4u * 8u);
+        bits |= select(vec2(placed, 0u), vec2(0u, placed), byte >= 4u);
     }
     bits = cast_to(bits, arguments.sizes.source_dtype, arguments.sizes.destination_dtype);
     for (var byte = 0u; byte < size_of(arguments.sizes.destination_dtype); byte++) {
