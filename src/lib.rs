@@ -14,7 +14,14 @@ pub use polyop_handle::{
     Config, Constant, DType, Device, DeviceType, Element, Error, ErrorKind, Handle, Isa, Layout, MAX_RANK,
     Result, Tensor, TensorSpec, View, ViewMut, bf16, f16,
 };
-pub use polyop_ops::{CacheInfo, DeviceInfo, Op, kinds::InPlace, ops, pooling::PoolingAlgorithm};
+pub use polyop_ops::{
+    Activation, CacheInfo, DeviceInfo, Op,
+    elementwise::{BinaryAlgorithm, GeluApproximation},
+    kinds::InPlace,
+    normalization::NormalizationKind,
+    ops,
+    pooling::PoolingAlgorithm,
+};
 pub use transfer::{Transfer, synchronize, zeros};
 
 /// NVIDIA GPUs: streams, and memory that is shared with other CUDA code. `docs/gpus.md` has the rules.

@@ -166,7 +166,7 @@ impl fmt::Display for Case {
 }
 
 /// The spacing of a float dtype at 1, and its smallest positive number.
-fn precision(dtype: DType) -> (f64, f64) {
+pub(crate) fn precision(dtype: DType) -> (f64, f64) {
     let (digits, lowest) = match dtype {
         DType::F16 => (10, -24),
         DType::BF16 => (7, -133),

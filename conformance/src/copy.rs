@@ -1,4 +1,4 @@
-//! Cases for `copy`: every pair of dtypes, and layouts that differ.
+//! Cases for `copy` and its fronts: every pair of dtypes, and layouts that differ.
 
 use polyop_handle::{DType, MAX_RANK, Result, TensorSpec};
 use polyop_ops::{Problem, Registry, Schema};
@@ -11,8 +11,36 @@ use crate::{
 
 pub(crate) struct Copy;
 
+/// A shuffle or a concatenation.
+fn draw_rearrangement(schema: &Schema, draw: &mut Draw) -> String {
+    let ranks = if draw.chance(0.1) { MAX_RANK..=MAX_RANK } else { 1..=4 };
+    let (mut shape, dtype, channels_last) = (draw.any_shape(ranks), draw.pick(DType::ALL), draw.chance(0.5));
+    let axis = if schema.name() == "channel_shuffle" { 1 } else { draw.axis(shape.len()) };
+    let dim = axis.rem_euclid(shape.len() as i64) as usize;
+    if schema.name() == "cat" {
+        let mut part = |_| {
+            shape[dim] = draw.between(0, shape[dim] + 1);
+            draw.input(dtype, &shape, channels_last).to_string()
+        };
+        return format!(
+            "tensors={} dim={axis}",
+            (0..=axis.rem_euclid(4)).map(&mut part).collect::<Vec<_>>().join("+")
+        );
+    }
+    let groups = if shape[dim].is_multiple_of(2) && draw.chance(0.3) { 2 } else { draw.divisor(shape[dim]) };
+    let line = format!(
+        "{}={} groups={groups}",
+        schema.parameters()[0].name(),
+        draw.input(dtype, &shape, channels_last)
+    );
+    if schema.position("axis").is_ok() { format!("{line} axis={axis}") } else { line }
+}
+
 impl Family for Copy {
-    fn draw(&self, _: &Registry, _: &'static Schema, draw: &mut Draw) -> Result<String> {
+    fn draw(&self, _: &Registry, schema: &'static Schema, draw: &mut Draw) -> Result<String> {
+        if schema.core() != schema {
+            return Ok(draw_rearrangement(schema, draw));
+        }
         let (rank, elements) =
             (if draw.chance(0.7) { draw.between(2, 4) } else { draw.between(0, MAX_RANK) }, draw.elements());
         let mut shape = draw.shape(rank, elements / 2);

@@ -1,5 +1,7 @@
 //! Random sizes, layouts and values, leaning toward the awkward ones.
 
+use std::ops::RangeInclusive;
+
 use polyop_handle::{DType, Layout, TensorSpec};
 
 pub(crate) struct Draw(fastrand::Rng);
@@ -65,6 +67,39 @@ impl Draw {
             .collect();
         self.0.shuffle(&mut shape);
         shape
+    }
+
+    /// Now and then, makes one size 0.
+    pub(crate) fn perhaps_empty(&mut self, shape: &mut [usize]) {
+        if !shape.is_empty() && self.chance(0.03) {
+            shape[self.between(0, shape.len() - 1)] = 0;
+        }
+    }
+
+    /// A shape of one of the `ranks`, seldom of the lowest, and perhaps empty.
+    pub(crate) fn any_shape(&mut self, ranks: RangeInclusive<usize>) -> Vec<usize> {
+        let (rank, elements) =
+            (self.between(*ranks.start(), *ranks.end()).max(self.between(0, 2)), self.elements());
+        let mut shape = self.shape(rank, elements / 2);
+        self.perhaps_empty(&mut shape);
+        shape
+    }
+
+    /// An axis, counted from either end.
+    pub(crate) fn axis(&mut self, rank: usize) -> i64 {
+        self.between(0, 2 * rank.max(1) - 1) as i64 - rank.max(1) as i64
+    }
+
+    pub(crate) fn divisor(&mut self, size: usize) -> usize {
+        self.pick(&(1..=size.max(1)).filter(|&it| size.is_multiple_of(it)).collect::<Vec<_>>())
+    }
+
+    /// An input that may be in place, in the notation.
+    pub(crate) fn overwritable(&mut self, dtype: DType, shape: &[usize], channels_last: bool) -> String {
+        match self.chance(0.2) {
+            true => format!("{}:in_place", self.output(dtype, shape, channels_last)),
+            false => self.input(dtype, shape, channels_last).to_string(),
+        }
     }
 
     /// Mostly small, and now and then enough to be cut into several tasks.

@@ -1,9 +1,9 @@
 //! What the driver needs to know of each family of operators.
 
 use polyop_handle::{Result, TensorSpec};
-use polyop_ops::{Attribute, Problem, Registry, Schema, Value};
+use polyop_ops::{Activation, Attribute, Problem, Registry, Schema, Value};
 
-use crate::{Case, Tensors, batch_norm, copy, draw::Draw, pooling};
+use crate::{Case, Tensors, copy, draw::Draw, elementwise, lrn, normalization, pooling, softmax};
 
 /// What a call must at least do, for benchmarks to divide by time.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +51,12 @@ pub(crate) trait Family {
 pub(crate) fn of(schema: &Schema) -> Option<&'static dyn Family> {
     match schema.core().name() {
         "copy" => Some(&copy::Copy),
-        "native_batch_norm" | "native_batch_norm_backward" => Some(&batch_norm::BatchNorm),
+        "native_batch_norm" | "native_batch_norm_backward" | "normalization" | "normalization_backward" => {
+            Some(&normalization::Normalization)
+        }
+        "eltwise" | "eltwise_backward" | "binary" => Some(&elementwise::Elementwise),
+        "softmax" | "softmax_backward" => Some(&softmax::Softmax),
+        "lrn" | "lrn_backward" => Some(&lrn::Lrn),
         "pooling"
         | "pooling_with_indices"
         | "pooling_backward"
@@ -67,13 +72,44 @@ pub(crate) trait Named {
 
     fn attribute(&self, name: &str) -> Option<Attribute>;
 
-    /// The tensor called `input`, which every operator here has.
+    /// A scalar, or a real attribute.
+    fn number(&self, name: &str) -> Option<f64>;
+
+    /// The first tensor.
+    fn first(&self) -> &TensorSpec;
+
+    fn integer(&self, name: &str) -> Option<i64> {
+        if let Attribute::Int(value) = self.attribute(name)? { Some(value) } else { None }
+    }
+
+    /// The identity if there is none.
+    fn activation(&self) -> Activation {
+        if let Some(Attribute::Activation(it)) = self.attribute("activation") {
+            it
+        } else {
+            Activation::identity()
+        }
+    }
+
+    /// The tensor called `input`.
     fn input(&self) -> &TensorSpec {
         self.tensor("input").expect("the operator has an input")
     }
 }
 
 impl Named for Problem {
+    fn number(&self, name: &str) -> Option<f64> {
+        match self.argument(name).ok()?.value() {
+            Value::Scalar(value) => Some(value),
+            Value::Attribute(Attribute::Real(bits)) => Some(f64::from_bits(bits)),
+            _ => None,
+        }
+    }
+
+    fn first(&self) -> &TensorSpec {
+        self.arguments()[0].operands()[0].spec()
+    }
+
     fn tensor(&self, name: &str) -> Option<&TensorSpec> {
         self.argument(name).ok()?.operands().first().map(|operand| operand.spec())
     }

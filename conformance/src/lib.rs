@@ -3,12 +3,16 @@
 //! The driver works from the schemas. A family adds only how to draw its problems and values, and how much error
 //! its arithmetic explains. An outside back end registers its kernels and calls [`Case::verify`].
 
-mod batch_norm;
+mod activation;
 mod case;
 mod copy;
 mod draw;
+mod elementwise;
 mod family;
+mod lrn;
+mod normalization;
 mod pooling;
+mod softmax;
 mod tensors;
 
 pub use case::{Case, Failure, configs, is_promised};

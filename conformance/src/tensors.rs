@@ -120,6 +120,11 @@ impl Tensors {
         Ok(tensors.map(|tensor| tensor.view()?.to_f64_vec()).collect::<Result<Vec<_>>>()?.concat())
     }
 
+    /// The elements of the tensor `name`, broadcast to `shape`.
+    pub(crate) fn broadcast(&self, name: &str, shape: &[usize]) -> Result<Vec<f64>> {
+        self.all[self.problem.schema().position(name)?][0].view()?.broadcast_to(shape)?.to_f64_vec()
+    }
+
     /// Overwrites the elements of the tensor `name`.
     pub fn set(&mut self, name: &str, values: &[f64]) -> Result<()> {
         self.all[self.problem.schema().position(name)?]

@@ -44,8 +44,17 @@ impl Dim {
 
     /// The fewest dimensions that describe a copy: the output's innermost, and the others from the inside out.
     pub fn merged(from: &Layout, to: &Layout) -> (Self, Vec<Self>) {
+        Self::merged_in_order(to.outermost_first().rev(), from, to)
+    }
+
+    /// As [`Self::merged`], with the dimensions nested as `innermost_first` lists them.
+    pub(crate) fn merged_in_order(
+        innermost_first: impl Iterator<Item = usize>,
+        from: &Layout,
+        to: &Layout,
+    ) -> (Self, Vec<Self>) {
         let mut dims: Vec<Self> = Vec::new();
-        for dim in to.outermost_first().rev().filter(|&dim| to.shape()[dim] > 1) {
+        for dim in innermost_first.filter(|&dim| to.shape()[dim] > 1) {
             let dim = Self { size: to.shape()[dim], from: from.strides()[dim], to: to.strides()[dim] };
             match dims.last_mut() {
                 Some(inner)

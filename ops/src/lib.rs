@@ -4,21 +4,31 @@
 //! [`Plan`]: a list of kernels, each told where its tensors will lie. The [`Registry`] holds the implementations
 //! and caches the plans. Only the two ends are typed, by the structs that [`operator!`] generates.
 
+pub mod activation;
+mod axis;
 mod backend;
 pub mod batch_norm;
 mod cache;
 pub mod copying;
 mod declaration;
+pub mod elementwise;
+pub mod lrn;
+pub mod normalization;
 mod operator;
 mod plan;
 pub mod pooling;
 mod problem;
+mod rearranging;
 mod registry;
+pub mod softmax;
 mod trace;
 mod transfer;
 
+pub use activation::Activation;
+pub use axis::Around;
 pub use backend::{Backend, DeviceInfo};
 pub use cache::CacheInfo;
+use declaration::choice;
 pub use declaration::{
     Access, Attribute, Choice, Core, Front, Ints, Op, Parameter, Pass, Passed, Schema, Type, Value, kinds,
 };
@@ -41,7 +51,7 @@ macro_rules! families {
         }
     };
 }
-families!(copying, batch_norm, pooling);
+families!(copying, batch_norm, pooling, normalization, elementwise, softmax, lrn, rearranging);
 
 /// What the expansion of [`operator!`] needs. Not part of the API.
 #[doc(hidden)]

@@ -112,7 +112,9 @@ impl<T: Core, O: Operator<T>> Kernel for Typed<T, O> {
 
     unsafe fn call(&self, arguments: &[Argument], frame: &Frame<'_>, context: Context<'_>) -> Result<()> {
         // SAFETY: the step was planned for `T`'s schema, and its operands are bound here alone.
-        self.0.call(unsafe { T::bound(arguments, frame) }, context)
+        let operands = unsafe { T::bound(arguments, frame) };
+        T::check_scalars(&operands)?;
+        self.0.call(operands, context)
     }
 }
 

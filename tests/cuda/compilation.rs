@@ -29,7 +29,7 @@ fn every_variant_compiles_without_warnings_or_spills() {
     let faults = jobs.into_par_iter().with_max_len(1).map(|(batch, architecture)| {
         let log = nvrtc.compile(batch, architecture).unwrap_or_else(|error| panic!("{error}")).log;
         assert!(!log.contains("warning"), "{log}");
-        assert_eq!(log.matches("Function properties for ").count(), batch.len(), "{log}");
+        assert_eq!(log.matches("Compiling entry function ").count(), batch.len(), "{log}");
         spills(&log).iter().map(|entry| format!("sm_{architecture}: {entry}")).collect::<String>()
     });
     let faults: String = faults.collect();

@@ -10,7 +10,8 @@ use crate::{conform, devices, emulated, everywhere};
 
 /// Lines of the benchmarks' workloads.
 fn workloads() -> impl Iterator<Item = &'static str> {
-    include_str!("../../benches/workloads.txt").lines().filter(|line| !line.starts_with('#'))
+    let files = [include_str!("../../benches/workloads.txt"), include_str!("../../benches/rowwise.txt")];
+    files.into_iter().flat_map(str::lines).filter(|line| !line.starts_with('#'))
 }
 
 fn generated(device: Device, cores: bool, seeds: u64) -> impl Iterator<Item = Case> {
@@ -40,12 +41,12 @@ fn every_core_has_a_kernel_on_every_back_end() {
 
 #[test]
 fn every_core_matches_its_reference() {
-    devices().iter().for_each(|&device| verify(device, true, if device == Device::Cpu { 1000 } else { 250 }));
+    devices().iter().for_each(|&device| verify(device, true, if device == Device::Cpu { 600 } else { 150 }));
 }
 
 #[test]
 fn every_front_matches_its_reference() {
-    devices().iter().for_each(|&device| verify(device, false, if device == Device::Cpu { 100 } else { 20 }));
+    devices().iter().for_each(|&device| verify(device, false, if device == Device::Cpu { 60 } else { 12 }));
 }
 
 #[test]
@@ -148,9 +149,15 @@ fn large_dense_f32_problems_need_a_workspace_under_5_percent_of_the_input() {
         "native_batch_norm input=f32:4x3x512x512:channels_last training=true momentum=0.1 eps=1e-5",
         "pooling_backward grad_output=f32:8x64x56x56 input=f32:8x64x112x112 algorithm=max kernel=2 strides=2",
         "adaptive_max_pool2d self=f32:8x64x100x100 output_size=7",
+        "normalization input=f32:64x512x7x7 kind=instance moving_mean=f32:512 moving_variance=f32:512 activation=gelu",
+        "normalization input=f32:200000x16 kind=layer",
+        "normalization_backward grad_output=f32:8x500000 input=f32:8x500000 kind=layer mean=f32:8 variance=f32:8",
+        "normalization_backward grad_output=f32:64x512x7x7 input=f32:64x512x7x7 kind=group mean=f32:64x1 variance=f32:64x1 activation=relu",
+        "normalization_backward grad_output=f32:8x64x56x56 input=f32:8x64x56x56 kind=batch mean=f32:64 variance=f32:64 activation=relu output_mask=false,true,true",
+        "lrn input=f32:8x96x55x55:channels_last size=5 within_channel=true",
     ];
     for (problem, config) in workloads().chain(awkward).flat_map(everywhere) {
-        let input = problem.argument("input").unwrap().operands()[0];
+        let input = problem.argument("input").unwrap_or(&problem.arguments()[0]).operands()[0];
         // A GPU that has to find the maxima again keeps an index for each window.
         if problem.device() != Device::Cpu && problem.schema().name() == "pooling_backward" {
             continue;

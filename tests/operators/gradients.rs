@@ -8,7 +8,7 @@ use crate::noise;
 /// Distinct, so that no maximum is tied, and positive where it must be.
 fn values(name: &str, spec: &TensorSpec) -> polyop::Result<Vec<f64>> {
     let (first, offset) =
-        (name.bytes().map(usize::from).sum::<usize>() * 1000, if name == "running_var" { 3.0 } else { 0.0 });
+        (name.bytes().map(usize::from).sum::<usize>() * 1000, if name.contains("_var") { 3.0 } else { 0.0 });
     Ok((0..spec.len()).map(|index| offset + noise(first + index)).collect())
 }
 
@@ -16,13 +16,13 @@ fn tensors(line: &str) -> Tensors {
     Tensors::new(&registry().parse(line, Device::Cpu).unwrap().completed().unwrap(), values).unwrap()
 }
 
-/// `backward` gets the forward call's results of the same names. Its first argument is the gradient of `out`.
+/// `backward` gets the forward call's results of the same names, and `out` as `output`. Its first argument is the gradient of `out`.
 fn check(forward: &str, backward: &str, wrt: &[&str]) {
     let (mut forward, mut backward) = (tensors(forward), tensors(backward));
     let results = forward.after_reference(registry()).unwrap();
-    for name in ["save_mean", "save_invstd", "indices"] {
+    for name in ["save_mean", "save_invstd", "indices", "mean", "variance", "output"] {
         if backward.problem().argument(name).is_ok_and(|argument| !argument.is_none()) {
-            backward.set(name, &results.get(name).unwrap()).unwrap();
+            backward.set(name, &results.get(if name == "output" { "out" } else { name }).unwrap()).unwrap();
         }
     }
     let dy = backward.get(backward.problem().schema().parameters()[0].name()).unwrap();
@@ -83,4 +83,55 @@ fn pooling_backward_is_the_gradient_of_pooling() {
     let windows = "input=f64:2x2x9 algorithm=max kernel=3 strides=2";
     let backward = format!("pooling_backward grad_output=f64:2x2x4 indices=i64:2x2x4 {windows}");
     check(&format!("pooling_with_indices {windows}"), &backward, &["input"]);
+}
+
+#[test]
+fn normalization_backward_is_the_gradient_of_normalization() {
+    let moving = "moving_mean=f64:4 moving_variance=f64:4";
+    for (kind, statistics, parameters, moving) in [
+        ("batch", "4", "4", ""),
+        ("batch training=false", "4", "4", moving),
+        ("instance", "2x4", "4", ""),
+        ("instance training=false", "2x4", "4", moving),
+        ("group num_groups=2", "2x2", "4", ""),
+        ("layer normalization_axis=1", "2", "4x3", ""),
+        ("rms", "2x4", "3", ""),
+    ] {
+        for activation in ["identity", "silu"] {
+            let shared = format!(
+                "input=f64:2x4x3 kind={kind} gamma=f64:{parameters} beta=f64:{parameters} epsilon=0.01 activation={activation}"
+            );
+            let saved = format!("mean=f64:{statistics} variance=f64:{statistics}");
+            let backward = format!("normalization_backward grad_output=f64:2x4x3 {shared} {saved}");
+            check(
+                &format!("normalization {shared} {moving} {saved}"),
+                &backward,
+                &["input", "gamma", "beta"],
+            );
+        }
+    }
+}
+
+#[test]
+fn the_other_backward_operators_are_the_gradients_of_theirs() {
+    let activations = "identity relu leaky_relu:0.1 clip:-1:1 linear:2:1 elu:2:3:0.5 selu sigmoid log_sigmoid hard_sigmoid hard_swish tanh \
+        scaled_tanh:2:3 softplus:2 softsign mish silu gelu gelu_tanh square abs exp";
+    let eltwise =
+        activations.split_whitespace().map(|activation| ("eltwise", format!("activation={activation}")));
+    let others = [
+        ("softmax", "axis=1"),
+        ("softmax", "log=true"),
+        ("lrn", "size=4 alpha=2 beta=0.6"),
+        ("lrn", "size=2 alpha=2 within_channel=true"),
+        ("shuffle", "axis=1 groups=2"),
+    ];
+    for (name, arguments) in eltwise.chain(others.map(|(name, arguments)| (name, arguments.into()))) {
+        let kept = match name {
+            "softmax" => "output=f64:1x6x3x2",
+            "shuffle" => "",
+            _ => "input=f64:1x6x3x2",
+        };
+        let backward = format!("{name}_backward grad_output=f64:1x6x3x2 {kept} {arguments}");
+        check(&format!("{name} input=f64:1x6x3x2 {arguments}"), &backward, &["input"]);
+    }
 }

@@ -3,6 +3,8 @@
 mod batch_norm;
 mod conformance;
 mod gradients;
+mod normalization;
+mod pointwise;
 mod pooling;
 #[path = "../support/mod.rs"]
 mod support;
@@ -56,12 +58,12 @@ fn conforms(line: &str, seeds: u64) {
 }
 
 fn conform(runs: impl IntoIterator<Item = (Problem, Config)>, seeds: u64) {
-    for (problem, config) in runs {
-        for seed in 0..seeds {
-            Case::new(&problem, seed)
-                .unwrap()
-                .verify(registry(), &[config])
-                .unwrap_or_else(|failure| panic!("{failure}"));
+    // The configs of one device share a reference.
+    let runs: Vec<_> = runs.into_iter().collect();
+    for runs in runs.chunk_by(|a, b| a.0.device() == b.0.device()) {
+        let configs: Vec<_> = runs.iter().map(|run| run.1).collect();
+        for case in (0..seeds).map(|seed| Case::new(&runs[0].0, seed).unwrap()) {
+            case.verify(registry(), &configs).unwrap_or_else(|failure| panic!("{failure}"));
         }
     }
 }
@@ -71,6 +73,18 @@ fn refusal(line: &str) -> String {
     let made =
         registry().parse(line, Device::Cpu).and_then(|problem| registry().make(&problem, &Config::new()));
     made.expect_err(line).to_string()
+}
+
+/// A problem is refused, at Make or at its call, with a message that holds `complaint`.
+#[track_caller]
+fn assert_refused(line: &str, complaint: &str) {
+    let tensors = |problem: Problem| Tensors::new(&problem.completed()?, |_, spec| Ok(vec![1.0; spec.len()]));
+    let called = registry()
+        .parse(line, Device::Cpu)
+        .and_then(tensors)
+        .and_then(|mut it| it.call(registry(), &Handle::new(), &Config::new()));
+    let message = called.expect_err(line).to_string();
+    assert!(message.contains(complaint), "{line}: {message}");
 }
 
 /// Uniform, with mean 0 and variance 1.

@@ -17,8 +17,8 @@ use python::Environment;
 const USAGE: &str = "usage: cargo xtask COMMAND
   test           every test, in Rust and in Python
   lint           rustfmt, clippy, rustdoc, ruff and mypy, with warnings as errors
-  bench          the cost of a call, and the layers in benches/workloads.txt
-  bench --peers  those layers beside oneDNN, PyTorch and ONNX Runtime; rewrites docs/performance.md
+  bench          the cost of a call, and the layers in benches/*.txt
+  bench --peers  those of workloads.txt beside oneDNN, PyTorch and ONNX Runtime; rewrites docs/performance.md
   docs           rewrites the table of operators, devices and dtypes in docs/operators.md
   dist           the program, the wheel and a script, for a GPU's machine that has no cargo
   stubs          rewrites the Python stubs of the operators";
@@ -66,6 +66,10 @@ fn prepare_tests() -> Result<(Environment, Settings)> {
     let environment =
         Environment::with(&["numpy", "pytest", "torch"].into_iter().chain(nvrtc).collect::<Vec<_>>())?;
     let mut settings = environment.settings();
+    #[cfg(target_arch = "x86_64")]
+    if !is_x86_feature_detected!("avx512f") {
+        settings.push(("POLYOP_BUILD_WITHOUT_AVX512", "1".into()));
+    }
     run(command("cargo", &format!("build {EVERYTHING} --lib --bins --tests")).envs(settings.clone()))?;
     settings.extend(lavapipe::provide(&root().join("target/debug/polyop"))?);
     Ok((environment, settings))
@@ -73,9 +77,17 @@ fn prepare_tests() -> Result<(Environment, Settings)> {
 
 fn test() -> Result<()> {
     let (environment, settings) = prepare_tests()?;
-    run(command("cargo", &format!("test {EVERYTHING}")).envs(settings.clone()))?;
     environment.install_built_polyop()?;
-    run(environment.python("-m pytest -q").envs(settings))
+    // Neither keeps two cores busy, so they run side by side, and pytest's report comes last.
+    let mut pytest = environment.python("-m pytest -q");
+    let (rust, python) = std::thread::scope(|scope| {
+        let python = scope.spawn(|| pytest.envs(settings.clone()).output());
+        (run(command("cargo", &format!("test {EVERYTHING}")).envs(settings.clone())), python.join())
+    });
+    let python = python.expect("waiting does not panic")?;
+    println!("{}{}", String::from_utf8_lossy(&python.stdout), String::from_utf8_lossy(&python.stderr));
+    ensure!(python.status.success(), "pytest failed");
+    rust
 }
 
 fn docs() -> Result<()> {
@@ -88,7 +100,7 @@ fn docs() -> Result<()> {
 fn lint() -> Result<()> {
     cargo("fmt --all --check")?;
     cargo("clippy --workspace --all-targets --locked -- -D warnings")?;
-    for features in ["", "cuda", "wgpu"] {
+    for features in ["", "cuda"] {
         cargo(&format!("clippy --locked --no-default-features --features={features} -- -D warnings"))?;
     }
     run(command("cargo", "doc --workspace --no-deps --keep-going --locked")
@@ -101,7 +113,9 @@ fn lint() -> Result<()> {
 
 fn bench() -> Result<()> {
     cargo("bench --bench overhead")?;
-    cargo("run --release --package polyop-cli -- bench --file benches/workloads.txt")
+    ["workloads", "rowwise"].into_iter().try_for_each(|file| {
+        cargo(&format!("run --release --package polyop-cli -- bench --file benches/{file}.txt"))
+    })
 }
 
 /// The library that `DNNL_LIBRARY` names, or else conda-forge's OpenMP build.

@@ -1,13 +1,18 @@
 //! The CPU back end. Each kernel is written once over `simd::Vector`, and each family has a plan, which is safe
 //! and pure, apart from the kernels that run it.
 
-mod batch_norm;
+mod activation;
 mod copy;
+mod elementwise;
+mod lrn;
 mod machine;
+mod normalization;
 mod pooling;
 mod scratch;
 mod simd;
+mod softmax;
 mod span;
+mod stretches;
 mod threads;
 
 pub use machine::isa_levels;
@@ -31,8 +36,17 @@ impl Backend for Cpu {
         }
         kernels! {
             Copy: copy::Copier,
-            NativeBatchNorm: batch_norm::Plan,
-            NativeBatchNormBackward: batch_norm::Plan,
+            NativeBatchNorm: normalization::Plan,
+            NativeBatchNormBackward: normalization::Plan,
+            Normalization: normalization::Plan,
+            NormalizationBackward: normalization::Plan,
+            Eltwise: elementwise::Eltwise,
+            EltwiseBackward: elementwise::Eltwise,
+            Binary: elementwise::Binary,
+            Softmax: softmax::Softmax,
+            SoftmaxBackward: softmax::Softmax,
+            Lrn: lrn::Lrn,
+            LrnBackward: lrn::Lrn,
             Pooling: pooling::Forward,
             PoolingWithIndices: pooling::Forward,
             AdaptivePooling: pooling::Forward,

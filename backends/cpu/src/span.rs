@@ -50,6 +50,19 @@ impl<'a, T: Copy> Span<'a, T> {
         Self { first: self.pointer(at, len), len, ..self }
     }
 
+    /// The same elements, if `U` is their type. It lets generic code use what it has learnt of them.
+    #[inline(always)]
+    pub(crate) fn as_type<U: Element>(self) -> Option<Span<'a, U>>
+    where
+        T: Element,
+    {
+        (T::DTYPE == U::DTYPE).then_some(Span {
+            first: self.first.cast(),
+            len: self.len,
+            borrow: PhantomData,
+        })
+    }
+
     /// Asks for the line of the element at `at`, which need not exist. A kernel that reads in one pass and computes in
     /// another does this in the second, or memory would stand idle meanwhile.
     #[inline(always)]
@@ -64,6 +77,14 @@ impl<'a, T: Copy> Span<'a, T> {
         let _ = at;
     }
 
+    /// As [`Self::prefetch`], for `len` elements.
+    #[inline(always)]
+    pub(crate) fn prefetch_run(self, at: usize, len: usize) {
+        for line in 0..(len * size_of::<T>()).div_ceil(64) {
+            self.prefetch(at + line * 64 / size_of::<T>());
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn get(self, at: usize) -> T {
         // SAFETY: the element is in the span.
@@ -75,6 +96,15 @@ impl<'a, T: Copy> SpanMut<'a, T> {
     #[inline(always)]
     pub(crate) fn new(values: &'a mut [T]) -> Self {
         Self(Span { len: values.len(), first: values.as_mut_ptr(), borrow: PhantomData })
+    }
+
+    /// As [`Span::as_type`].
+    #[inline(always)]
+    pub(crate) fn as_type<U: Element>(self) -> Option<SpanMut<'a, U>>
+    where
+        T: Element,
+    {
+        self.0.as_type().map(SpanMut)
     }
 
     /// As [`Span::pointer`].

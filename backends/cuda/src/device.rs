@@ -46,6 +46,7 @@ pub fn machine(multiprocessors: usize) -> Machine {
         has_64_bits: true,
         wide_from: Machine::WIDE,
         tensor_bytes: usize::MAX,
+        steps: usize::MAX,
     }
 }
 

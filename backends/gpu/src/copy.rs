@@ -1,13 +1,17 @@
 //! `copy`: an element-wise kernel, and one that transposes tiles through shared memory.
 
-use polyop_handle::{Config, DType, MAX_RANK, Result, Stream, TensorSpec, View, ViewMut, ensure};
+use polyop_handle::{Config, DType, Result, Stream, TensorSpec, View, ViewMut, ensure};
 use polyop_ops::{
     Context, Operator,
     copying::Dim,
     ops::{Copy, copy},
 };
 
-use crate::{Form, Gpu, Machine, Size, Slot, THREADS, Variant, launch::Launch};
+use crate::{
+    Form, Gpu, Machine, Size, Slot, THREADS, Variant,
+    dims::{in_steps, items, sizes},
+    launch::Launch,
+};
 
 /// The accesses that a thread of `strided` has in flight.
 const BATCH: usize = 4;
@@ -45,22 +49,6 @@ pub(crate) fn variants(machine: &Machine) -> Vec<Variant> {
         }
     }
     all
-}
-
-/// The kernels' `Dims`: the first `items` of the space that `dims` span, innermost first.
-fn sizes(dims: &[Dim]) -> Vec<Size> {
-    let padded = dims.iter().chain([Dim::UNIT; MAX_RANK].iter()).take(MAX_RANK);
-    let fields = |dim: &Dim| [Size::Divisor(dim.size), Size::Index(dim.from), Size::Index(dim.to), Size::End];
-    padded.flat_map(fields).chain([dims.len().into(), items(dims).into(), Size::End]).collect()
-}
-
-fn items(dims: &[Dim]) -> usize {
-    dims.iter().map(|dim| dim.size).product()
-}
-
-/// `dim` in steps of `count` elements.
-fn in_steps(dim: Dim, count: usize) -> Dim {
-    Dim { size: dim.size.div_ceil(count), from: dim.from * count as isize, to: dim.to * count as isize }
 }
 
 pub(crate) struct Plan<G: Gpu>(Launch<G>);

@@ -43,6 +43,8 @@ pub struct Machine {
     pub wide_from: usize,
     /// The most bytes that one tensor of a kernel may span.
     pub tensor_bytes: usize,
+    /// The most steps that the loops of one thread may take in all.
+    pub steps: usize,
 }
 
 impl Machine {

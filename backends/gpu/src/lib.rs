@@ -3,10 +3,15 @@
 //! A plan here chooses a [`Variant`] of a kernel, a number of blocks and the kernel's [`Size`]s. A back end implements
 //! [`Gpu`], and has a kernel of each name, with the same parameters, in its own language.
 
-mod batch_norm;
 mod copy;
+mod dims;
+mod elementwise;
 mod launch;
+mod lrn;
+mod normalization;
 mod pooling;
+mod softmax;
+mod sweep;
 mod tile;
 mod variant;
 
@@ -26,8 +31,17 @@ pub fn register<G: Gpu>(registry: &Registry) -> Result<()> {
     }
     plans! {
         Copy: copy::Plan<G>,
-        NativeBatchNorm: batch_norm::Forward<G>,
-        NativeBatchNormBackward: batch_norm::Backward<G>,
+        NativeBatchNorm: normalization::Forward<G>,
+        NativeBatchNormBackward: normalization::Backward<G>,
+        Normalization: normalization::Forward<G>,
+        NormalizationBackward: normalization::Backward<G>,
+        Eltwise: elementwise::Plan<G>,
+        EltwiseBackward: elementwise::Plan<G>,
+        Binary: elementwise::Plan<G>,
+        Softmax: softmax::Plan<G>,
+        SoftmaxBackward: softmax::Plan<G>,
+        Lrn: lrn::Plan<G>,
+        LrnBackward: lrn::Plan<G>,
         Pooling: pooling::Forward<G>,
         PoolingWithIndices: pooling::Forward<G>,
         AdaptivePooling: pooling::Forward<G>,
@@ -39,8 +53,16 @@ pub fn register<G: Gpu>(registry: &Registry) -> Result<()> {
 
 /// Every variant that a plan can ask of `machine`, for tests to compile.
 pub fn variants(machine: &Machine) -> Vec<Variant> {
-    let mut all =
-        [copy::variants, batch_norm::variants, pooling::variants].map(|family| family(machine)).concat();
+    let mut all = [
+        copy::variants,
+        normalization::variants,
+        pooling::variants,
+        elementwise::variants,
+        softmax::variants,
+        lrn::variants,
+    ]
+    .map(|family| family(machine))
+    .concat();
     let mut seen = std::collections::HashSet::new();
     all.retain(|variant| seen.insert(variant.clone()));
     all

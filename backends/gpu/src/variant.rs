@@ -73,6 +73,28 @@ impl Variant {
         Self { family, kernel, form, options: Vec::new(), slots: slots.to_vec() }
     }
 
+    /// A kernel with `laned` tensors of the form's dtype, and then `small` ones of its accumulator's. Each list is of those
+    /// that are read, and of those that are written.
+    pub(crate) fn of_reals(
+        family: &'static str,
+        kernel: &'static str,
+        form: Form,
+        laned: [&[&'static str]; 2],
+        small: [&[&'static str]; 2],
+    ) -> Self {
+        let slots = |[read, written]: [&[&'static str]; 2], dtype| {
+            let read = read.iter().map(|name| Slot::read(name, dtype));
+            read.chain(written.iter().map(|name| Slot::written(name, dtype))).collect::<Vec<_>>()
+        };
+        let laned = slots(laned, form.dtype).into_iter().map(Slot::laned);
+        Self::new(
+            family,
+            kernel,
+            form,
+            &laned.chain(slots(small, form.dtype.accumulator())).collect::<Vec<_>>(),
+        )
+    }
+
     pub(crate) fn option(mut self, name: &'static str, value: &'static str) -> Self {
         self.options.push((name, value));
         self

@@ -24,10 +24,20 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Mesa's software driver ends a thread's loops after this many steps, with no error. Others reset a device that is long busy.
+const STEPS: usize = 65_000;
+
 /// A device with these limits, as plans see it.
 pub fn machine(limits: &wgpu::Limits) -> Machine {
     let tensor_bytes = usize::try_from(limits.max_storage_buffer_binding_size).unwrap_or(usize::MAX);
-    Machine { blocks: BLOCKS, lanes: 4, has_64_bits: false, wide_from: Machine::WIDE, tensor_bytes }
+    Machine {
+        blocks: BLOCKS,
+        lanes: 4,
+        has_64_bits: false,
+        wide_from: Machine::WIDE,
+        tensor_bytes,
+        steps: STEPS,
+    }
 }
 
 pub(crate) struct Context {

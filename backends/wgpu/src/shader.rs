@@ -27,32 +27,49 @@ const FILES: &[(&str, &str)] = files![
     "access/shared_word",
     "access/two_words",
     "access/word",
-    "batch_norm/gradient_sums",
-    "batch_norm/input_gradient",
-    "batch_norm/invstd",
-    "batch_norm/moments",
-    "batch_norm/normalize",
-    "batch_norm/pairs",
-    "batch_norm/parameter_gradients",
-    "batch_norm/parts",
-    "batch_norm/statistics",
-    "batch_norm/summing",
-    "batch_norm/sweep",
-    "batch_norm/welford",
     "copy/bytewise",
-    "copy/dims",
+    "copy/converted",
     "copy/strided",
     "copy/transposed",
+    "elementwise/map",
+    "include/activation",
     "include/arguments",
+    "include/dims",
     "include/entry",
     "include/entry_with_subgroups",
     "include/floats",
+    "include/math",
+    "include/pairs",
     "include/reduce",
+    "include/summing",
+    "include/sweep",
     "include/tile",
+    "lrn/lrn",
+    "normalization/gradient_sums",
+    "normalization/input_gradient",
+    "normalization/invstd",
+    "normalization/layer",
+    "normalization/lines_gradient",
+    "normalization/measure",
+    "normalization/moments",
+    "normalization/normalize",
+    "normalization/normalize_lines",
+    "normalization/own_parts",
+    "normalization/parameter_gradients",
+    "normalization/parameter_sums",
+    "normalization/parameters",
+    "normalization/parts",
+    "normalization/statistics",
+    "normalization/sum_parts",
+    "normalization/terms",
+    "normalization/welford",
     "pooling/axis",
     "pooling/gather",
     "pooling/merge_parts",
     "pooling/reduction",
+    "softmax/lines",
+    "softmax/softmax",
+    "softmax/softmax_gradient",
 ];
 
 fn file(path: &str) -> &'static str {
@@ -89,7 +106,9 @@ fn access(variant: &Variant, slot: &Slot, features: Features) -> &'static [&'sta
 
 /// The whole shader for a device with `features`.
 pub fn source(variant: &Variant, features: Features) -> String {
-    let mut source = String::from(if features.contains(Features::SHADER_F16) { "enable f16;\n" } else { "" });
+    // A shader has only the features that it uses.
+    let uses_f16 = variant.slots.iter().any(|slot| access(variant, slot, features).contains(&"access/f16"));
+    let mut source = String::from(if uses_f16 { "enable f16;\n" } else { "" });
     _ = writeln!(source, "const LANES = {}u;", variant.form.lanes);
     for (name, value) in &variant.options {
         _ = writeln!(source, "const {name} = {value};");
@@ -112,10 +131,10 @@ pub fn source(variant: &Variant, features: Features) -> String {
                 .map(|path| file(path).replace('$', name)),
         );
     }
-    let entry =
-        if features.contains(Features::SUBGROUP) { "include/entry_with_subgroups" } else { "include/entry" };
-    let mut paths = ["include/arguments", "include/floats", entry].map(String::from).to_vec();
+    let mut paths = ["include/arguments", "include/floats"].map(String::from).to_vec();
     include(&format!("{}/{}", variant.family, variant.kernel), &mut paths);
+    let shuffles = features.contains(Features::SUBGROUP) && paths.iter().any(|path| path == "include/reduce");
+    include(if shuffles { "include/entry_with_subgroups" } else { "include/entry" }, &mut paths);
     source.extend(paths.iter().map(|path| file(path).replace('$', variant.kernel)));
     source
 }

@@ -454,3 +454,599 @@ def adaptive_max_pool3d_backward(grad_output: TensorLike, self: TensorLike, indi
     Returns:
         grad_input: The input's shape and dtype.
     """
+
+def normalization(input: TensorLike, kind: Literal["batch", "instance", "group", "layer", "rms"], gamma: TensorLike | None = None, beta: TensorLike | None = None, moving_mean: TensorLike | None = None, moving_variance: TensorLike | None = None, training: bool = True, momentum: float = 0.1, epsilon: float = 1e-05, num_groups: int = 1, normalization_axis: int = -1, activation: str = 'identity', invstd: bool = False, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """`out = activation(gamma·(input − mean) / sqrt(variance + epsilon) + beta)`, with the biased variance.
+
+    Tensors other than the input and `out` have the input's dtype or f32.
+
+    Args:
+        input: Floats: N × C × any further dimensions, or any shape for `layer` and `rms`.
+        kind: Which elements share a mean and a variance.
+        gamma: `[C]`, or for `layer` and `rms` the dimensions from the axis on; 1 if absent.
+        beta: As `gamma`; 0 if absent.
+        moving_mean: `[C]`, for `batch` and `instance` alone. Training moves it toward the mean, averaged over N for `instance`.
+        moving_variance: Present if and only if `moving_mean` is. It moves toward the unbiased variance.
+        training: If not, the moving statistics are used if there are any.
+        momentum: The weight of this batch in the moving statistics, from 0 to 1.
+        epsilon: Added to the variance. It must not be negative.
+        num_groups: For `group`. It must divide C.
+        normalization_axis: For `layer` and `rms`: the first dimension that is normalized. A negative one counts from the end.
+        activation: What is applied last.
+        invstd: Whether `variance` gets `1 / sqrt(variance + epsilon)` instead, as PyTorch saves it.
+
+    Returns:
+        out: The input's shape and dtype.
+        mean: The means that were used: `[C]`, `[N, C]`, `[N, num_groups]`, or the dimensions before the axis.
+        variance: The variances that were used. For `rms`, the mean squares.
+    """
+
+def normalization_backward(grad_output: TensorLike, input: TensorLike, kind: Literal["batch", "instance", "group", "layer", "rms"], gamma: TensorLike | None, beta: TensorLike | None, mean: TensorLike, variance: TensorLike, training: bool = True, epsilon: float = 1e-05, num_groups: int = 1, normalization_axis: int = -1, activation: str = 'identity', output_mask: Sequence[bool] = (True, True, True), invstd: bool = False, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """The gradients of `normalization`.
+
+    Args:
+        grad_output: The gradient of `out`.
+        input: The input of the forward call.
+        kind: That of the forward call.
+        gamma: That of the forward call.
+        beta: That of the forward call. Only an activation needs it.
+        mean: What the forward call gave.
+        variance: What the forward call gave.
+        training: False if the forward call used moving statistics, which only `batch` and `instance` can.
+        epsilon: That of the forward call.
+        num_groups: That of the forward call.
+        normalization_axis: That of the forward call.
+        activation: That of the forward call.
+        output_mask: Which of the three gradients to compute.
+        invstd: That of the forward call.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+        grad_gamma: The shape of gamma, and its dtype if it is given.
+        grad_beta: As `grad_gamma`.
+    """
+
+def native_layer_norm(input: TensorLike, normalized_shape: int | Sequence[int], weight: TensorLike | None, bias: TensorLike | None, eps: float, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """PyTorch's `native_layer_norm`.
+
+    Args:
+        input: Floats.
+        normalized_shape: The last sizes of the input, which are normalized.
+        weight: Of that shape.
+        bias: Of that shape.
+        eps: Added to the variance.
+
+    Returns:
+        out: The input's shape and dtype.
+        mean: The input's shape, with 1 for each size that is normalized.
+        rstd: `1 / sqrt(variance + eps)`, likewise.
+    """
+
+def native_layer_norm_backward(grad_out: TensorLike, input: TensorLike, normalized_shape: int | Sequence[int], mean: TensorLike, rstd: TensorLike, weight: TensorLike | None, bias: TensorLike | None, output_mask: Sequence[bool], *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """PyTorch's `native_layer_norm_backward`.
+
+    Args:
+        grad_out: The gradient of `out`.
+        input: The input of the forward call.
+        normalized_shape: That of the forward call.
+        mean: What the forward call gave.
+        rstd: What the forward call gave.
+        weight: That of the forward call.
+        bias: That of the forward call.
+        output_mask: Which of the three gradients to compute.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+        grad_weight: Of the normalized shape.
+        grad_bias: Of the normalized shape.
+    """
+
+def native_group_norm(input: TensorLike, weight: TensorLike | None, bias: TensorLike | None, N: int, C: int, HxW: int, group: int, eps: float, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """PyTorch's `native_group_norm`.
+
+    Args:
+        input: Floats, N × C × any further dimensions.
+        weight: One for each channel.
+        bias: One for each channel.
+        N: The input's first size.
+        C: Its second.
+        HxW: The product of the others.
+        group: How many groups there are.
+        eps: Added to the variance.
+
+    Returns:
+        out: The input's shape and dtype.
+        mean: `[N, group]`.
+        rstd: `1 / sqrt(variance + eps)`, likewise.
+    """
+
+def native_group_norm_backward(grad_out: TensorLike, input: TensorLike, mean: TensorLike, rstd: TensorLike, weight: TensorLike | None, N: int, C: int, HxW: int, group: int, output_mask: Sequence[bool], *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """PyTorch's `native_group_norm_backward`.
+
+    Args:
+        grad_out: The gradient of `out`.
+        input: The input of the forward call.
+        mean: What the forward call gave.
+        rstd: What the forward call gave.
+        weight: That of the forward call.
+        N: The input's first size.
+        C: Its second.
+        HxW: The product of the others.
+        group: That of the forward call.
+        output_mask: Which of the three gradients to compute.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+        grad_weight: One for each channel.
+        grad_bias: One for each channel.
+    """
+
+def instance_norm(input: TensorLike, weight: TensorLike | None, bias: TensorLike | None, running_mean: TensorLike | None, running_var: TensorLike | None, use_input_stats: bool, momentum: float, eps: float, cudnn_enabled: bool, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `instance_norm`.
+
+    Args:
+        input: Floats, N × C × any further dimensions.
+        weight: One for each channel.
+        bias: One for each channel.
+        running_mean: Updated if `use_input_stats`, and otherwise required.
+        running_var: Present if and only if `running_mean` is.
+        use_input_stats: Whether to use each image's own statistics.
+        momentum: The weight of this batch in the running statistics.
+        eps: Added to the variance.
+        cudnn_enabled: It changes nothing.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def rms_norm(input: TensorLike, normalized_shape: int | Sequence[int], weight: TensorLike | None = None, eps: float | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `rms_norm`.
+
+    Args:
+        input: Floats.
+        normalized_shape: The last sizes of the input, which are normalized.
+        weight: Of that shape.
+        eps: Added to the mean square. By default the spacing of f32 at 1, or of f64 for f64.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def eltwise(input: TensorLike, activation: str, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """An activation of each element.
+
+    Args:
+        input: Floats.
+        activation: The function.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def eltwise_backward(grad_output: TensorLike, input: TensorLike, activation: str, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """The gradient of `eltwise`.
+
+    Args:
+        grad_output: The gradient of `out`.
+        input: The input of the forward call.
+        activation: That of the forward call.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+    """
+
+def binary(a: TensorLike, b: TensorLike, algorithm: Literal["add", "sub", "mul", "div", "max", "min"], activation: str = 'identity', alpha: float = 1.0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """`activation(a ∘ alpha·b)`, where the shapes broadcast by NumPy's rules.
+
+    Args:
+        a: Floats. In place, it must have the result's shape.
+        b: The dtype of `a`.
+        algorithm: The operation ∘.
+        activation: What is applied to its result.
+        alpha: The factor of `b`.
+
+    Returns:
+        out: The dtype of `a`, and the shape that both broadcast to.
+    """
+
+def relu(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `relu`.
+
+    Args:
+        self: Floats.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def leaky_relu(self: TensorLike, negative_slope: float = 0.01, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `leaky_relu`.
+
+    Args:
+        self: Floats.
+        negative_slope: The slope below 0.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def hardtanh(self: TensorLike, min_val: float = -1.0, max_val: float = 1.0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `hardtanh`.
+
+    Args:
+        self: Floats.
+        min_val: The least result.
+        max_val: The greatest result.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def elu(self: TensorLike, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `elu`.
+
+    Args:
+        self: Floats.
+        alpha: How far below 0 it levels off, before `scale`.
+        scale: The factor of the result.
+        input_scale: The factor of a negative input.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def sigmoid(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `sigmoid`.
+
+    Args:
+        self: Floats.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def tanh(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `tanh`.
+
+    Args:
+        self: Floats.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def gelu(self: TensorLike, approximate: Literal["none", "tanh"] = 'none', *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `gelu`.
+
+    Args:
+        self: Floats.
+        approximate: `none` or `tanh`.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def silu(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `silu`.
+
+    Args:
+        self: Floats.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def mish(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `mish`.
+
+    Args:
+        self: Floats.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def hardswish(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `hardswish`.
+
+    Args:
+        self: Floats.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def hardsigmoid(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `hardsigmoid`.
+
+    Args:
+        self: Floats.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def softplus(self: TensorLike, beta: float = 1.0, threshold: float = 20.0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `softplus`.
+
+    Args:
+        self: Floats.
+        beta: The sharpness of the bend.
+        threshold: Where `beta·x` is above this, the result is `x`.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def abs(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `abs`.
+
+    Args:
+        self: Floats.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def sqrt(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `sqrt`.
+
+    Args:
+        self: Floats.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def exp(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `exp`.
+
+    Args:
+        self: Floats.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def log(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `log`.
+
+    Args:
+        self: Floats.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def threshold_backward(grad_output: TensorLike, self: TensorLike, threshold: float, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `threshold_backward`.
+
+    Args:
+        grad_output: The gradient of the result.
+        self: The input of the forward call.
+        threshold: The gradient is 0 where the input is at most this.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+    """
+
+def gelu_backward(grad_output: TensorLike, self: TensorLike, approximate: Literal["none", "tanh"] = 'none', *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `gelu_backward`.
+
+    Args:
+        grad_output: The gradient of the result.
+        self: The input of the forward call.
+        approximate: `none` or `tanh`.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+    """
+
+def silu_backward(grad_output: TensorLike, self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `silu_backward`.
+
+    Args:
+        grad_output: The gradient of the result.
+        self: The input of the forward call.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+    """
+
+def add(self: TensorLike, other: TensorLike, alpha: float = 1.0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `add` of two tensors, whose shapes broadcast.
+
+    Args:
+        self: Floats.
+        other: The same dtype.
+        alpha: The factor of `other`.
+
+    Returns:
+        out: The same dtype, and the shape that both broadcast to.
+    """
+
+def sub(self: TensorLike, other: TensorLike, alpha: float = 1.0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `sub` of two tensors, whose shapes broadcast.
+
+    Args:
+        self: Floats.
+        other: The same dtype.
+        alpha: The factor of `other`.
+
+    Returns:
+        out: The same dtype, and the shape that both broadcast to.
+    """
+
+def mul(self: TensorLike, other: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `mul` of two tensors, whose shapes broadcast.
+
+    Args:
+        self: Floats.
+        other: The same dtype.
+
+    Returns:
+        out: The same dtype, and the shape that both broadcast to.
+    """
+
+def div(self: TensorLike, other: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `div` of two tensors, whose shapes broadcast.
+
+    Args:
+        self: Floats.
+        other: The same dtype.
+
+    Returns:
+        out: The same dtype, and the shape that both broadcast to.
+    """
+
+def softmax(input: TensorLike, axis: int = -1, log: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """`exp(x) / Σ exp(x)` along an axis, or its logarithm. A line with NaN or +∞, or with nothing but −∞, gives NaN.
+
+    Args:
+        input: Floats.
+        axis: A negative one counts from the end.
+        log: Whether to give the logarithm.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def softmax_backward(grad_output: TensorLike, output: TensorLike, axis: int = -1, log: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """The gradient of `softmax`.
+
+    Args:
+        grad_output: The gradient of `out`.
+        output: The result of the forward call.
+        axis: That of the forward call.
+        log: That of the forward call.
+
+    Returns:
+        grad_input: The same shape and dtype.
+    """
+
+def _softmax(self: TensorLike, dim: int, half_to_float: bool, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `_softmax`.
+
+    Args:
+        self: Floats.
+        dim: A negative one counts from the end.
+        half_to_float: Whether an f16 input gives f32.
+
+    Returns:
+        out: The input's shape.
+    """
+
+def _log_softmax(self: TensorLike, dim: int, half_to_float: bool, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `_log_softmax`.
+
+    Args:
+        self: Floats.
+        dim: A negative one counts from the end.
+        half_to_float: Whether an f16 input gives f32.
+
+    Returns:
+        out: The input's shape.
+    """
+
+def _softmax_backward_data(grad_output: TensorLike, output: TensorLike, dim: int, input_dtype: Literal["f32", "f16", "bf16", "f64", "i8", "u8", "i32", "i64", "bool"], *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `_softmax_backward_data`.
+
+    Args:
+        grad_output: The gradient of the result.
+        output: The result of the forward call.
+        dim: That of the forward call.
+        input_dtype: That of the forward call's input.
+
+    Returns:
+        grad_input: The same shape, and `input_dtype`.
+    """
+
+def _log_softmax_backward_data(grad_output: TensorLike, output: TensorLike, dim: int, input_dtype: Literal["f32", "f16", "bf16", "f64", "i8", "u8", "i32", "i64", "bool"], *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `_log_softmax_backward_data`.
+
+    Args:
+        grad_output: The gradient of the result.
+        output: The result of the forward call.
+        dim: That of the forward call.
+        input_dtype: That of the forward call's input.
+
+    Returns:
+        grad_input: The same shape, and `input_dtype`.
+    """
+
+def lrn(input: TensorLike, size: int, alpha: float = 0.0001, beta: float = 0.75, k: float = 1.0, within_channel: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """`x·(k + alpha/n·Σx²)^−beta`, where the sum is over a window of `n` places, with zeros outside the input.
+
+    Args:
+        input: N × C × up to 3 spatial dimensions, or any number of them across channels. Floats.
+        size: The window runs from `size/2` before to `(size − 1)/2` after.
+        alpha: The weight of the mean square.
+        beta: The exponent.
+        k: What is added to the weighted mean square.
+        within_channel: Whether the window is over every spatial dimension, and not over the channels.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def lrn_backward(grad_output: TensorLike, input: TensorLike, size: int, alpha: float = 0.0001, beta: float = 0.75, k: float = 1.0, within_channel: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """The gradient of `lrn`.
+
+    Args:
+        grad_output: The gradient of `out`.
+        input: N × C × up to 3 spatial dimensions, or any number of them across channels. Floats.
+        size: The window runs from `size/2` before to `(size − 1)/2` after.
+        alpha: The weight of the mean square.
+        beta: The exponent.
+        k: What is added to the weighted mean square.
+        within_channel: Whether the window is over every spatial dimension, and not over the channels.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+    """
+
+def shuffle(input: TensorLike, axis: int, groups: int, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """Sees an axis as groups × the rest, and transposes it.
+
+    Args:
+        input: Any tensor.
+        axis: A negative one counts from the end.
+        groups: It must divide the size of the axis.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def shuffle_backward(grad_output: TensorLike, axis: int, groups: int, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """The gradient of `shuffle`, which undoes it.
+
+    Args:
+        grad_output: The gradient of `out`.
+        axis: That of the forward call.
+        groups: Those of the forward call.
+
+    Returns:
+        grad_input: The same shape and dtype.
+    """
+
+def channel_shuffle(self: TensorLike, groups: int, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `channel_shuffle`: `shuffle` of the channels.
+
+    Args:
+        self: N × C × at least one more dimension.
+        groups: It must divide the channels.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def cat(tensors: Sequence[TensorLike], dim: int = 0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `cat`: tensors one after the other along a dimension.
+
+    Args:
+        tensors: Of one dtype, and of one shape but for `dim`. Those of shape `[0]` are passed over.
+        dim: A negative one counts from the end.
+
+    Returns:
+        out: Channels-last if all the tensors are.
+    """

@@ -41,6 +41,14 @@ fn items<'py>(object: &Bound<'py, PyAny>) -> Option<Vec<Bound<'py, PyAny>>> {
     tuple.or_else(|_| object.cast::<PyList>().map(|list| list.iter().collect())).ok()
 }
 
+/// polyop's name for a dtype of PyTorch's or NumPy's.
+fn dtype_name(object: &Bound<'_, PyAny>) -> Option<String> {
+    let text = object.str().ok()?.to_string();
+    let name =
+        text.trim_start_matches("torch.").replace("float", "f").replace("uint", "u").replace("int", "i");
+    name.parse::<polyop::DType>().is_ok().then_some(name)
+}
+
 fn attribute(parameter: &Parameter, object: &Bound<'_, PyAny>) -> Outcome<Value<'static>> {
     let flag = |it: &Bound<'_, PyAny>| {
         it.extract().ok().or_else(|| it.extract::<u8>().ok().filter(|&it| it < 2).map(|it| it == 1))
@@ -52,6 +60,7 @@ fn attribute(parameter: &Parameter, object: &Bound<'_, PyAny>) -> Outcome<Value<
             Ok(scalar) => return Ok(Value::Scalar(scalar)),
             Err(_) => None,
         },
+        Type::Real => object.extract().ok().map(f64::to_bits).map(Attribute::Real),
         Type::Bool => flag(object).map(Attribute::Bool),
         Type::Int => integer(object).map(Attribute::Int),
         Type::Ints => match items(object) {
@@ -65,9 +74,10 @@ fn attribute(parameter: &Parameter, object: &Bound<'_, PyAny>) -> Outcome<Value<
             .and_then(|items| items.iter().map(flag).collect::<Option<Vec<_>>>()?.try_into().ok())
             .map(Attribute::Mask),
         // Whatever is spelled as text on the command line is spelled so here.
-        _ => match object.cast::<PyString>() {
-            Ok(text) => return Ok(parameter.parse(&text.to_string_lossy())?),
-            Err(_) => None,
+        _ => match object.cast::<PyString>().ok().map(|text| text.to_string()).or_else(|| dtype_name(object))
+        {
+            Some(text) => return Ok(parameter.parse(&text)?),
+            None => None,
         },
     };
     let shown = || {

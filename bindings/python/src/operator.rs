@@ -122,7 +122,7 @@ fn annotation(parameter: &Parameter) -> String {
         Type::Int => "int".into(),
         Type::Ints => "int | Sequence[int]".into(),
         Type::Mask => "Sequence[bool]".into(),
-        Type::Scalar => "float".into(),
+        Type::Scalar | Type::Real => "float".into(),
         Type::Choice(names) => format!("Literal{:?}", names()),
         _ => "str".into(),
     };
@@ -132,6 +132,7 @@ fn annotation(parameter: &Parameter) -> String {
 fn default<'py>(py: Python<'py>, parameter: &Parameter) -> PyResult<Bound<'py, PyAny>> {
     match parameter.default() {
         Value::Scalar(scalar) => scalar.into_bound_py_any(py),
+        Value::Attribute(Attribute::Real(bits)) => f64::from_bits(bits).into_bound_py_any(py),
         Value::Attribute(Attribute::Bool(flag)) => flag.into_bound_py_any(py),
         Value::Attribute(Attribute::Int(integer)) => integer.into_bound_py_any(py),
         Value::Attribute(Attribute::Ints(ints)) if ints.len() == 1 => ints[0].into_bound_py_any(py),

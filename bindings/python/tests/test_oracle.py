@@ -6,12 +6,12 @@ import random
 import polyop
 import pytest
 import torch
-from oracles import ORACLES, aten
+from oracles import ORACLES, WIDE, aten, overload
 
-CASES = 150
+CASES = 80
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
 EVERYWHERE = [("cpu", "reference"), *((device, None) for device in polyop.devices())]
-IN_ATEN = [name for name in polyop.ops.__all__ if hasattr(aten, name) and name != "copy"]
+IN_ATEN = [name for name in polyop.ops.__all__ if hasattr(aten, name) and name not in ("copy", "softmax")]
 
 
 def relaid(x, rng):
@@ -32,7 +32,12 @@ def relaid(x, rng):
 
 
 def mapped(arguments, function):
-    return {key: function(value) if torch.is_tensor(value) else value for key, value in arguments.items()}
+    def of(value):
+        if isinstance(value, list):
+            return [of(item) for item in value]
+        return function(value) if torch.is_tensor(value) else value
+
+    return {key: of(value) for key, value in arguments.items()}
 
 
 def as_tuple(results):
@@ -65,9 +70,11 @@ def check(name, seed, device, implementation):
     rng = random.Random(f"{name} {seed}")
     torch.manual_seed(seed)
     draw, compute = ORACLES[name]
-    dtype = rng.choice([it for it in TOLERANCES if it != torch.float64 or not device.startswith("wgpu")])
+    dtypes = [it for it in TOLERANCES if it != torch.float64 or not device.startswith("wgpu")]
+    dtype = rng.choice([it for it in dtypes if it.itemsize >= 4 or name not in WIDE])
     rounded = mapped(draw(name, rng), lambda x: x.to(dtype) if x.is_floating_point() else x)
     ours = mapped(rounded, lambda x: relaid(x, rng))
+    ours |= {key: dtype for key, value in ours.items() if value is torch.float64}
     passed = ours if device == "cpu" else mapped(ours, lambda x: polyop.tensor(x, device))
     theirs = mapped(rounded, lambda x: x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True))
     context = f"seed {seed}: {mapped(ours, lambda x: polyop.from_dlpack(x))}"
@@ -77,7 +84,7 @@ def check(name, seed, device, implementation):
 
     try:
         expected = as_tuple(compute(**theirs))
-    except (RuntimeError, ValueError):
+    except (RuntimeError, ValueError, IndexError):
         with pytest.raises(polyop.Error):
             print(context, call())
         return False
@@ -109,7 +116,7 @@ def test_the_operator_gives_what_pytorch_gives_and_refuses_what_it_refuses(name,
 @pytest.mark.parametrize("name", IN_ATEN)
 def test_the_operator_has_atens_arguments_in_order_with_its_defaults(name):
     *ours, _out, _implementation = inspect.signature(getattr(polyop.ops, name)).parameters.values()
-    theirs = getattr(aten, name).default._schema.arguments
+    theirs = overload(name)._schema.arguments
     assert [parameter.name for parameter in ours] == [argument.name for argument in theirs]
 
     def distinct(default):

@@ -1,6 +1,6 @@
 //! Batch normalization: the declarations and their validation.
 
-mod reference;
+pub(crate) mod reference;
 
 use polyop_handle::{DType, Layout, Result, ensure};
 

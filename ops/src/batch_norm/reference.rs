@@ -5,6 +5,17 @@ use polyop_handle::{Result, View, ViewMut};
 use super::declared::{native_batch_norm, native_batch_norm_backward};
 use crate::kinds::State;
 
+/// `count` sums of the terms that name each, compensated so that their length costs no accuracy.
+pub(crate) fn sums_by(count: usize, terms: impl Iterator<Item = (usize, f64)>) -> Vec<f64> {
+    let mut sums = vec![(0.0_f64, 0.0); count];
+    for (which, x) in terms {
+        let (sum, lost) = sums[which];
+        let next = sum + x;
+        sums[which] = (next, lost + if sum.abs() >= x.abs() { sum - next + x } else { x - next + sum });
+    }
+    sums.into_iter().map(|(sum, lost)| if sum.is_finite() { sum + lost } else { sum }).collect()
+}
+
 /// Finds each channel's values among the elements of an N × C × … tensor in logical order.
 struct Channels {
     count: usize,
@@ -21,16 +32,14 @@ impl Channels {
         (0..len).map(|i| term(i, i / self.inner % self.count)).collect()
     }
 
-    /// Each channel's sum of `term`, compensated so that its length costs no accuracy.
+    /// Each channel's sum of `term`.
     fn sum(&self, len: usize, term: impl Fn(usize, usize) -> f64) -> Vec<f64> {
-        let mut sums = vec![(0.0_f64, 0.0); self.count];
-        for i in 0..len {
-            let channel = i / self.inner % self.count;
-            let ((sum, lost), x) = (sums[channel], term(i, channel));
-            let next = sum + x;
-            sums[channel] = (next, lost + if sum.abs() >= x.abs() { sum - next + x } else { x - next + sum });
-        }
-        sums.into_iter().map(|(sum, lost)| if sum.is_finite() { sum + lost } else { sum }).collect()
+        sums_by(
+            self.count,
+            (0..len)
+                .map(|i| (i, i / self.inner % self.count))
+                .map(|(i, channel)| (channel, term(i, channel))),
+        )
     }
 
     fn read(&self, tensor: Option<View<'_>>, absent: f64) -> Result<Vec<f64>> {

@@ -4,6 +4,8 @@ use std::{fmt, ops::Deref};
 
 use polyop_handle::{DType, MAX_RANK};
 
+use crate::Activation;
+
 /// The value of an argument that is part of the problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -18,6 +20,10 @@ pub enum Attribute {
     Mask([bool; 3]),
     /// For [`Type::Choice`](crate::Type::Choice): one of its names.
     Choice(&'static str),
+    /// For [`Type::Real`](crate::Type::Real): the bits of an `f64`, so that it equals itself.
+    Real(u64),
+    /// For [`Type::Activation`](crate::Type::Activation).
+    Activation(Activation),
 }
 
 impl fmt::Display for Attribute {
@@ -30,6 +36,8 @@ impl fmt::Display for Attribute {
             }
             Self::Mask([a, b, c]) => write!(f, "{a},{b},{c}"),
             Self::Choice(name) => name.fmt(f),
+            Self::Real(bits) => write!(f, "{:?}", f64::from_bits(*bits)),
+            Self::Activation(activation) => activation.fmt(f),
         }
     }
 }
@@ -98,6 +106,27 @@ pub trait Choice: Copy + Send + Sync + 'static {
     /// This value's name.
     fn name(self) -> &'static str;
 }
+
+/// Declares an enum that is a [`Choice`], with the name of each value.
+macro_rules! choice {
+    ($(#[$doc:meta])+ pub enum $Choice:ident { $($(#[$value_doc:meta])+ $Value:ident = $name:literal,)+ }) => {
+        $(#[$doc])+
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $Choice {
+            $($(#[$value_doc])+ $Value,)+
+        }
+
+        impl $crate::Choice for $Choice {
+            const ALL: &'static [Self] = &[$(Self::$Value),+];
+
+            fn name(self) -> &'static str {
+                [$($name),+][self as usize]
+            }
+        }
+    };
+}
+pub(crate) use choice;
 
 impl Choice for DType {
     const ALL: &'static [Self] = Self::ALL;

@@ -10,7 +10,7 @@
 //! | [`List`] of `Input` or `Output` | a slice of views | `Vec<Operand>` | an iterator of views |
 //! | [`Scalar`] | `f64` | [`Scalar`], opaque | `f64` |
 //! | [`Ints`] | an integer, array or slice | [`Ints`] | the same |
-//! | `bool`, `i64`, [`Mask`], a [`Choice`] | the same | the same | the same |
+//! | `bool`, `i64`, `f64`, [`Mask`], [`Activation`], a [`Choice`] | the same | the same | the same |
 //! | `Option` of any | the value, or nothing | an `Option` | an `Option` |
 
 use std::{convert::identity, marker::PhantomData};
@@ -18,7 +18,7 @@ use std::{convert::identity, marker::PhantomData};
 use polyop_handle::{RawTensor, Tensor, View, ViewMut};
 
 use crate::{Access, Argument, Attribute, Choice, Operand, Type, plan::Frame};
-pub use crate::{Ints, Scalar};
+pub use crate::{Activation, Ints, Scalar};
 
 /// A tensor that is read.
 pub enum Input {}
@@ -200,6 +200,8 @@ macro_rules! attributes {
 attributes! {
     for bool: Type::Bool, Bool, identity, identity;
     for i64: Type::Int, Int, identity, identity;
+    for f64: Type::Real, Real, f64::from_bits, f64::to_bits;
+    for Activation: Type::Activation, Activation, identity, identity;
     for Ints: Type::Ints, Ints, identity, identity;
     for Mask: Type::Mask, Mask, identity, identity;
     <C: Choice> for C: Type::Choice(|| C::ALL.iter().map(|choice| choice.name()).collect()), Choice, chosen, C::name;

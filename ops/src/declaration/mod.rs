@@ -6,6 +6,7 @@ mod macros;
 mod schema;
 mod value;
 
+pub(crate) use attribute::choice;
 pub use attribute::{Attribute, Choice, Ints};
 use polyop_handle::{Result, Tensor};
 pub use schema::{Access, Parameter, Role, Schema, Type};
@@ -56,6 +57,12 @@ pub trait Core: Op {
     /// Validates the arguments, and says what each result must be with [`Operand::expect`](crate::Operand::expect).
     /// Implementations see only problems that pass.
     fn check(problem: &mut Self::Problem) -> Result<()>;
+
+    /// Validates the scalars of a call, which Make can't see. It runs before the kernel.
+    #[inline]
+    fn check_scalars(_operands: &Self::Operands<'_>) -> Result<()> {
+        Ok(())
+    }
 
     /// The definition: plain code in f64, on CPU tensors of any layout.
     fn reference(problem: &Self::Problem, operands: Self::Operands<'_>) -> Result<()>;

@@ -40,6 +40,10 @@ pub enum Type {
     Mask,
     /// One of the names that the function lists.
     Choice(fn() -> Vec<&'static str>),
+    /// A number that is part of the problem.
+    Real,
+    /// An [`Activation`](crate::Activation).
+    Activation,
     /// A number that is read at each call, and so is no part of the problem.
     Scalar,
 }
@@ -56,7 +60,8 @@ impl fmt::Display for Type {
             Self::Ints => "one to eight integers",
             Self::Mask => "three of true or false",
             Self::Choice(names) => return f.pad(&format!("one of {}", names().join(", "))),
-            Self::Scalar => "a number",
+            Self::Scalar | Self::Real => "a number",
+            Self::Activation => "an activation, such as relu or clip:0:6",
         })
     }
 }
@@ -139,6 +144,8 @@ impl Parameter {
         let value = match self.ty {
             _ if self.optional && text.eq_ignore_ascii_case("none") => return Ok(Value::None),
             Type::Scalar => text.parse().ok().map(Value::Scalar),
+            Type::Real => text.parse().ok().map(f64::to_bits).map(Attribute::Real).map(Value::Attribute),
+            Type::Activation => Some(Value::Attribute(Attribute::Activation(text.parse()?))),
             Type::Bool => flag(text).map(Attribute::Bool).map(Value::Attribute),
             Type::Int => text.parse().ok().map(Attribute::Int).map(Value::Attribute),
             Type::Ints => {

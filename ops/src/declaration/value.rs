@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use polyop_handle::{RawTensor, Tensor, View, ViewMut, Writable};
 
 use super::kinds::{Auxiliary, InOut, InPlace, Input, List, Mask, Output, Overwritable, Scalar};
-use crate::{Attribute, Choice, Ints, Parameter, Type};
+use crate::{Activation, Attribute, Choice, Ints, Parameter, Type};
 
 /// One argument of a call. A call is one value for each [`Parameter`], in order.
 #[derive(Debug, Default)]
@@ -167,6 +167,8 @@ passes! {
     <; const N> List<Output>: &'a mut [ViewMut<'_>; N] = |it| Value::outputs(it);
     <> Scalar: f64 = |it| Value::Scalar(it);
     <> Scalar: f32 = |it| Value::Scalar(it.into());
+    <> f64: f64 = |it| Value::Attribute(Attribute::Real(it.to_bits()));
+    <> Activation: Activation = |it| Value::Attribute(Attribute::Activation(it));
     <> bool: bool = |it| Value::Attribute(Attribute::Bool(it));
     <> Mask: [bool; 3] = |it| Value::Attribute(Attribute::Mask(it));
     <C: Choice> C: C = |it| Value::Attribute(Attribute::Choice(it.name()));

@@ -10,7 +10,7 @@ pub use geometry::{Axis, Geometry, Window};
 use polyop_handle::{DType, Result, ensure};
 
 use self::declared::*;
-use crate::{Choice, Op, Operand, Schema};
+use crate::{Op, Operand, Schema};
 
 pub(crate) mod declared {
     pub use super::{adaptive_fronts::*, cores::*, sliding_fronts::*};
@@ -46,27 +46,15 @@ pub(crate) const SCHEMAS: &[fn() -> &'static Schema] = &[
     AdaptiveMaxPool3dBackward::schema,
 ];
 
-/// What pooling makes of a window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum PoolingAlgorithm {
-    /// The largest value. Padding never wins, and NaN always does.
-    Max,
-    /// The mean, with padding counted as zeros.
-    AvgIncludePadding,
-    /// The mean of the values inside the input.
-    AvgExcludePadding,
-}
-
-impl Choice for PoolingAlgorithm {
-    const ALL: &'static [Self] = &[Self::Max, Self::AvgIncludePadding, Self::AvgExcludePadding];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Max => "max",
-            Self::AvgIncludePadding => "avg_include_padding",
-            Self::AvgExcludePadding => "avg_exclude_padding",
-        }
+crate::choice! {
+    /// What pooling makes of a window.
+    pub enum PoolingAlgorithm {
+        /// The largest value. Padding never wins, and NaN always does.
+        Max = "max",
+        /// The mean, with padding counted as zeros.
+        AvgIncludePadding = "avg_include_padding",
+        /// The mean of the values inside the input.
+        AvgExcludePadding = "avg_exclude_padding",
     }
 }
 

@@ -90,6 +90,8 @@ impl Argument {
             (ty, &Value::Attribute(attribute)) => match (ty, attribute) {
                 (Type::Bool, Attribute::Bool(_))
                 | (Type::Int, Attribute::Int(_))
+                | (Type::Real, Attribute::Real(_))
+                | (Type::Activation, Attribute::Activation(_))
                 | (Type::Mask, Attribute::Mask(_)) => Self::Attribute(attribute),
                 (Type::Ints, Attribute::Ints(ints)) if ints.len() <= MAX_RANK => Self::Attribute(attribute),
                 (Type::Ints, Attribute::Ints(_)) => return Err(parameter.refuse("too long")),

@@ -104,6 +104,35 @@ impl Operand {
         Ok(())
     }
 
+    /// Refuses what is no float. polyop has no kernels for the others.
+    pub fn check_float(&self) -> Result<()> {
+        let complaint = || {
+            Error::unsupported(
+                self.name,
+                format_args!("is {}, but must be f32, f16, bf16 or f64", self.dtype()),
+            )
+        };
+        self.dtype().is_float().then_some(()).ok_or_else(complaint)
+    }
+
+    /// Refuses another shape or dtype than that of `other`.
+    pub fn check_like(&self, other: &Self) -> Result<()> {
+        self.check_dtype(&[other.dtype()]).and_then(|()| self.check_shape(other.shape()))
+    }
+
+    /// The dimension that the argument `name` gives as `axis`, where a negative one counts from the end. A scalar has one.
+    pub fn axis(&self, name: &str, axis: i64) -> Result<usize> {
+        let rank = self.rank().max(1) as i64;
+        ensure!(
+            (-rank..rank).contains(&axis),
+            name,
+            "is {axis}, but {} has {} dimensions",
+            self.name,
+            self.rank()
+        );
+        Ok(axis.rem_euclid(rank) as usize)
+    }
+
     /// Refuses any other shape.
     pub fn check_shape(&self, shape: &[usize]) -> Result<()> {
         ensure!(self.shape() == shape, self.name, "has shape {:?}, but must have {shape:?}", self.shape());
@@ -119,6 +148,11 @@ impl Operand {
     /// polyop allocates gets the layout too.
     pub fn expect(&mut self, dtype: DType, layout: Layout) -> Result<()> {
         self.expect_any(&[dtype], layout)
+    }
+
+    /// As [`Self::expect`], for a result with the shape, dtype and order of strides of `other`.
+    pub fn expect_like(&mut self, other: &Self) -> Result<()> {
+        self.expect(other.dtype(), other.to_dense())
     }
 
     /// As [`Self::expect`], with a choice of dtypes. polyop allocates the first.
@@ -178,6 +212,22 @@ impl Operand {
         self.require(self.dtype(), layout);
     }
 
+    /// Asks for a dtype, in the layout that was required already or else in the dense one.
+    pub fn require_dtype(&mut self, dtype: DType) {
+        self.require(
+            dtype,
+            self.required
+                .map_or(if self.is_dense() { *self.layout() } else { self.to_dense() }, |(_, layout)| layout),
+        );
+    }
+
+    /// Asks for one dense layout for tensors of one shape: that of the first that has any. Gives it.
+    pub fn require_one_layout(tensors: &mut [&mut Self]) -> Layout {
+        let layout = tensors.iter().find(|tensor| tensor.is_dense()).unwrap_or(&tensors[0]).to_dense();
+        tensors.iter_mut().for_each(|tensor| tensor.require_layout(layout));
+        layout
+    }
+
     /// Asks for the contiguous layout.
     pub fn require_contiguous(&mut self) {
         self.require_layout(self.to_contiguous());
@@ -194,6 +244,26 @@ impl Operand {
     /// With a dimension of size 1 inserted at `dim`.
     pub fn unsqueeze(self, dim: usize) -> Result<Self> {
         Ok(self.rearranged((self.unsqueezed(dim)?, 0)))
+    }
+
+    /// One index along `dim`, which is dropped.
+    pub fn select(self, dim: usize, index: usize) -> Result<Self> {
+        Ok(self.rearranged(self.selected(dim, index)?))
+    }
+
+    /// With `dim` as two: `parts`, which must divide its size, and then the rest.
+    pub fn unflatten(self, dim: usize, parts: usize) -> Result<Self> {
+        let (mut shape, mut strides) = (self.shape().to_vec(), self.strides().to_vec());
+        let size = shape.get(dim).copied().filter(|size| parts > 0 && size.is_multiple_of(parts));
+        let rest = size.ok_or_else(|| {
+            Error::invalid(
+                "parts",
+                format_args!("is {parts}, which does not divide dimension {dim} of {shape:?}"),
+            )
+        })? / parts;
+        shape.splice(dim..=dim, [parts, rest]);
+        strides.insert(dim, strides[dim].saturating_mul(rest as isize));
+        Ok(self.rearranged((Layout::new(&shape, &strides)?, 0)))
     }
 
     /// Dimension `i` of the result is dimension `order[i]`.

@@ -1,5 +1,7 @@
 //! Copies one block. Strided, unaligned elements are no slice, so this works on pointers.
 
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
 use polyop_handle::{DType, Element, Isa, TensorSpec, with_element};
 
 use super::plan::Dim;
@@ -69,6 +71,24 @@ unsafe fn truth<A: Element, B: Element>(from: *const u8, to: *mut u8, rows: Dim,
 }
 
 unsafe fn same<const SIZE: usize>(from: *const u8, to: *mut u8, rows: Dim, columns: Dim) {
+    // SAFETY: the caller's promise is the same.
+    unsafe {
+        match (rows, columns) {
+            (Dim { from: 1, to: 2, .. }, Dim { size: 2, to: 1, .. }) => {
+                return woven::<[u8; SIZE], 2>(from.cast(), to.cast(), rows.size, columns.from);
+            }
+            (Dim { from: 1, to: 3, .. }, Dim { size: 3, to: 1, .. }) => {
+                return woven::<[u8; SIZE], 3>(from.cast(), to.cast(), rows.size, columns.from);
+            }
+            (Dim { size: 2, from: 1, .. }, Dim { from: 2, to: 1, .. }) => {
+                return unwoven::<[u8; SIZE], 2>(from.cast(), to.cast(), columns.size, rows.to);
+            }
+            (Dim { size: 3, from: 1, .. }, Dim { from: 3, to: 1, .. }) => {
+                return unwoven::<[u8; SIZE], 3>(from.cast(), to.cast(), columns.size, rows.to);
+            }
+            _ => {}
+        }
+    }
     let side = 16 / SIZE;
     let transposes = (rows.from, columns.to) == (1, 1) && columns.from != 1;
     let [square_rows, square_columns] =
@@ -102,6 +122,42 @@ unsafe fn same<const SIZE: usize>(from: *const u8, to: *mut u8, rows: Dim, colum
                 |bytes: [u8; SIZE]| bytes,
             )
         };
+    }
+}
+
+/// Interleaves `N` runs that lie `apart`. They are too few for a square, but the compiler vectorizes a constant stride.
+///
+/// # Safety
+/// As for [`Kernel`].
+#[inline(always)]
+unsafe fn woven<E: Copy, const N: usize>(from: *const E, to: *mut E, len: usize, apart: isize) {
+    // SAFETY: these are the block's elements, and an input never overlaps its output.
+    let (runs, out): ([&[E]; N], &mut [[E; N]]) = unsafe {
+        (
+            std::array::from_fn(|n| from_raw_parts(from.offset(n as isize * apart), len)),
+            from_raw_parts_mut(to.cast(), len),
+        )
+    };
+    for (index, out) in out.iter_mut().enumerate() {
+        (0..N).for_each(|n| out[n] = runs[n][index]);
+    }
+}
+
+/// The inverse of [`woven`].
+///
+/// # Safety
+/// As for [`Kernel`].
+#[inline(always)]
+unsafe fn unwoven<E: Copy, const N: usize>(from: *const E, to: *mut E, len: usize, apart: isize) {
+    // SAFETY: these are the block's elements, and an output overlaps neither itself nor its input.
+    let (input, runs): (&[[E; N]], [&mut [E]; N]) = unsafe {
+        (
+            from_raw_parts(from.cast(), len),
+            std::array::from_fn(|n| from_raw_parts_mut(to.offset(n as isize * apart), len)),
+        )
+    };
+    for (index, input) in input.iter().enumerate() {
+        (0..N).for_each(|n| runs[n][index] = input[n]);
     }
 }
 

@@ -29,10 +29,12 @@ impl Operator<Copy> for Copier {
         let sizes = [input, out].map(|tensor| tensor.spec.dtype().size_in_bytes() as isize);
         Team::of(context.stream, self.plan.tasks())?.for_each(self.plan.tasks(), &|task| {
             for block in self.plan.blocks(task) {
-                let (from, to) =
-                    (input.memory.offset(block.from * sizes[0]), out.memory.offset(block.to * sizes[1]));
-                // SAFETY: the kernel and the plan were made for these tensors, and no two blocks share an element.
-                unsafe { (self.kernel)(from.address(), to.address(), block.rows, block.columns) };
+                for plane in 0..block.planes.size as isize {
+                    let from = input.memory.offset((block.from + plane * block.planes.from) * sizes[0]);
+                    let to = out.memory.offset((block.to + plane * block.planes.to) * sizes[1]);
+                    // SAFETY: the kernel and the plan were made for these tensors, and no two blocks share an element.
+                    unsafe { (self.kernel)(from.address(), to.address(), block.rows, block.columns) };
+                }
             }
         });
         Ok(())

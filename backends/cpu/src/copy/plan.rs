@@ -14,6 +14,8 @@ const TILE: usize = 64;
 pub(super) struct Block {
     pub from: isize,
     pub to: isize,
+    /// Small blocks come in stacks, since finding one costs as much as copying it.
+    pub planes: Dim,
     pub rows: Dim,
     pub columns: Dim,
 }
@@ -26,6 +28,8 @@ pub(super) struct Plan {
     columns: Dim,
     /// The most rows and columns in a block.
     block: [usize; 2],
+    /// The most blocks in a stack, along the first outer dimension.
+    stack: usize,
     blocks: usize,
     blocks_per_task: usize,
 }
@@ -47,9 +51,18 @@ impl Plan {
         let block = [block[0].min(rows.size), block[1].min(columns.size)];
         let outer: [Dim; MAX_RANK] =
             std::array::from_fn(|index| dims.get(index).copied().unwrap_or(Dim::UNIT));
-        let planes: usize = outer.iter().map(|dim| dim.size).product();
-        let blocks = planes * rows.size.div_ceil(block[0]) * columns.size.div_ceil(block[1]);
-        Self { outer, rows, columns, block, blocks, blocks_per_task: (TASK / (block[0] * block[1])).max(1) }
+        let stack = (TILE * TILE / (block[0] * block[1])).clamp(1, outer[0].size);
+        let stacks = outer[0].size.div_ceil(stack) * outer[1..].iter().map(|dim| dim.size).product::<usize>();
+        let blocks = stacks * rows.size.div_ceil(block[0]) * columns.size.div_ceil(block[1]);
+        Self {
+            outer,
+            rows,
+            columns,
+            block,
+            stack,
+            blocks,
+            blocks_per_task: (TASK / (stack * block[0] * block[1])).max(1),
+        }
     }
 
     pub(super) fn tasks(&self) -> usize {
@@ -69,8 +82,9 @@ impl Plan {
                 Dim { size: most.min(dim.size - first), ..dim }
             };
             let (columns, rows) = (step(self.columns, self.block[1]), step(self.rows, self.block[0]));
-            self.outer.iter().take_while(|dim| dim.size > 1).for_each(|&dim| _ = step(dim, 1));
-            Block { from, to, rows, columns }
+            let planes = step(self.outer[0], self.stack);
+            self.outer[1..].iter().take_while(|dim| dim.size > 1).for_each(|&dim| _ = step(dim, 1));
+            Block { from, to, planes, rows, columns }
         })
     }
 }

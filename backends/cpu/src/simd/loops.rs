@@ -3,7 +3,7 @@
 use polyop_handle::Element;
 
 use super::Vector;
-use crate::span::SpanMut;
+use crate::span::{Span, SpanMut};
 
 /// Where a vector is loaded or stored. A plain index stands for a whole vector.
 #[derive(Clone, Copy)]
@@ -84,7 +84,25 @@ const WORTH_ALIGNING: usize = 512;
 /// Sets every element of `out` to `value` at its place. `value` may read `out` there, so this works in place.
 #[inline(always)]
 pub(crate) fn fill<V: Vector, T: Element>(out: SpanMut<'_, T>, store: Store, value: impl Fn(At) -> V) {
+    fill_fetching(out, store, None, value);
+}
+
+/// How far ahead of a store its line is asked for. A store that waits for its line holds up all behind it.
+const STORES_AHEAD: usize = 1024;
+
+/// As [`fill`], and asks for the elements of a span that lie some distance ahead of those that it writes.
+#[inline(always)]
+pub(crate) fn fill_fetching<V: Vector, T: Element>(
+    out: SpanMut<'_, T>,
+    store: Store,
+    upcoming: Option<(Span<'_, T>, usize)>,
+    value: impl Fn(At) -> V,
+) {
     let len = out.len();
+    let fetch = {
+        #[inline(always)]
+        |index: usize, count: usize| upcoming.inspect(|(span, ahead)| span.prefetch_run(index + ahead, count))
+    };
     if len < V::LANES {
         return value(At::until(0, len)).store(out, At::until(0, len));
     }
@@ -106,6 +124,7 @@ pub(crate) fn fill<V: Vector, T: Element>(out: SpanMut<'_, T>, store: Store, val
             }
             let end = index + (len - index) / line * line;
             while index < end {
+                fetch(index, V::LANES);
                 // SAFETY: the vector is in the span and aligned, and the task ends with a fence.
                 unsafe { value(index.into()).stream(out.pointer_mut(index, V::LANES)) };
                 index += V::LANES;
@@ -115,6 +134,13 @@ pub(crate) fn fill<V: Vector, T: Element>(out: SpanMut<'_, T>, store: Store, val
             }
         }
         while index + 2 * V::LANES <= len {
+            // SAFETY: the loop's condition says so. In this form it settles the checks of all spans of this length.
+            unsafe {
+                std::hint::assert_unchecked(index < (len + 1).saturating_sub(V::LANES));
+                std::hint::assert_unchecked(index + V::LANES < (len + 1).saturating_sub(V::LANES));
+            }
+            fetch(index, 2 * V::LANES);
+            out.prefetch_run(index + STORES_AHEAD / size_of::<T>(), 2 * V::LANES);
             let pair = [value(index.into()), value((index + V::LANES).into())];
             pair[0].store(out, index);
             pair[1].store(out, index + V::LANES);

@@ -6,25 +6,30 @@
 //! Only code that is inlined into [`Vector::vectorize`] is compiled with those instructions. Hence the
 //! `#[inline(always)]` on every function and closure that handles vectors.
 
+mod arithmetic;
 mod lane;
 mod loops;
+mod many;
+pub(crate) mod math;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod native;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod plain;
+mod sum;
 mod taps;
 mod transpose;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use std::ops::{Add, Div, Mul, Sub};
-
+pub(crate) use arithmetic::Arithmetic;
 pub(crate) use lane::{Lane, cast};
-pub(crate) use loops::{At, Store, each_vector, fence, fill};
+pub(crate) use loops::{At, Store, each_vector, fence, fill, fill_fetching};
+pub(crate) use many::{Many, WAYS};
 use plain::Plain;
 use polyop_handle::{DType, Element, Isa, bf16, f16};
-pub(crate) use taps::{Taps, fold_run, fold_taps, unrolled};
+pub(crate) use sum::{sum_lanes, sum_run};
+pub(crate) use taps::{Taps, fold_run, fold_taps, sum_squares, unrolled};
 pub(crate) use transpose::transpose_block;
 
 use crate::span::{Span, SpanMut};
@@ -32,11 +37,15 @@ use crate::span::{Span, SpanMut};
 /// The lanes of the widest vector. The fallback has as many, so that every machine tests this width.
 pub(crate) const MAX_LANES: usize = 16;
 
+/// A build that will never meet AVX-512 can leave out its kernels, which take over a third of this crate's build.
+#[cfg(target_arch = "x86_64")]
+const WITH_AVX512: bool = option_env!("POLYOP_BUILD_WITHOUT_AVX512").is_none();
+
+/// The bits of √½ as f32.
+const ROOT_HALF: u32 = 0x3f35_04f3;
+
 /// A register of numbers. Narrower elements are widened as they are loaded, and rounded as they are stored.
-pub(crate) trait Vector:
-    Copy + 'static + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
-{
-    type Scalar: Lane;
+pub(crate) trait Vector: Arithmetic {
     const LANES: usize;
     /// Whether it is one of the CPU's registers, rather than an array.
     const NATIVE: bool = false;
@@ -44,19 +53,21 @@ pub(crate) trait Vector:
     /// Runs `kernel`, an `#[inline(always)]` closure, with this vector's instructions enabled.
     fn vectorize<R>(kernel: impl FnOnce() -> R) -> R;
 
-    fn splat(value: Self::Scalar) -> Self;
-
-    /// `self · factor + addend`, fused where the CPU can.
-    fn mul_add(self, factor: Self, addend: Self) -> Self;
-
     /// The larger of each pair, `self` if they are equal, and NaN if either is.
     fn max(self, other: Self) -> Self;
 
     /// `then` where `self` is greater than `best` or is NaN, and `otherwise` elsewhere.
     fn if_beats(self, best: Self, then: [Self; 2], otherwise: [Self; 2]) -> [Self; 2];
 
-    /// `then` where `self` is less than `bound`, and `otherwise` elsewhere.
-    fn if_less(self, bound: Self, then: Self, otherwise: Self) -> Self;
+    /// `self`, computed after all that went through this before. To save registers, the compiler would finish one of several
+    /// chains before it starts the next.
+    #[inline(always)]
+    fn in_order(self) -> Self {
+        self
+    }
+
+    /// The largest lane, if none is NaN.
+    fn largest(self) -> Self::Scalar;
 
     /// The even lanes of `self` and then `next`, and the odd ones.
     fn deinterleave(self, next: Self) -> [Self; 2];
@@ -89,11 +100,6 @@ pub(crate) trait Vector:
     unsafe fn stream<T: Element>(self, to: *mut T) {
         // SAFETY: the caller promises more than this needs.
         unsafe { self.write(to, Self::LANES) }
-    }
-
-    #[inline(always)]
-    fn zero() -> Self {
-        Self::splat(Lane::of(0))
     }
 
     #[inline(always)]
@@ -178,7 +184,7 @@ pub(crate) fn is_present(isa: Isa) -> bool {
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2 => fearless_simd::Level::new().as_avx2().is_some(),
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 => fearless_simd::Level::new().as_avx512().is_some(),
+        Isa::Avx512 => WITH_AVX512 && fearless_simd::Level::new().as_avx512().is_some(),
         #[cfg(target_arch = "aarch64")]
         Isa::Neon => fearless_simd::Level::new().as_neon().is_some(),
         _ => false,
@@ -209,7 +215,7 @@ pub(crate) fn dispatch<W: Generic>(isa: Isa, dtype: DType, work: W) -> W::Output
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2 => in_f32_lanes::<native::Native<fearless_simd::Avx2>, W>(dtype, work),
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 => in_f32_lanes::<native::Native<fearless_simd::Avx512>, W>(dtype, work),
+        Isa::Avx512 if WITH_AVX512 => in_f32_lanes::<native::Native<fearless_simd::Avx512>, W>(dtype, work),
         #[cfg(target_arch = "aarch64")]
         Isa::Neon => in_f32_lanes::<native::Native<fearless_simd::Neon>, W>(dtype, work),
         _ => work.run::<Plain<f32, MAX_LANES>, f32>(),

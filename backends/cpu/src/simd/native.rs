@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use fearless_simd::prelude::*;
 use polyop_handle::{DType, Element};
 
-use super::{MAX_LANES, Vector};
+use super::{Arithmetic, MAX_LANES, ROOT_HALF, Vector};
 
 /// What each instruction set adds to [`Simd`].
 pub(super) trait Level: Simd {
@@ -19,6 +19,14 @@ pub(super) trait Level: Simd {
     fn detected() -> Self;
 
     fn max_or_nan(self, a: Self::f32s, b: Self::f32s) -> Self::f32s;
+    fn at_least(self, value: Self::f32s, bound: Self::f32s) -> Self::f32s;
+    fn at_most(self, value: Self::f32s, bound: Self::f32s) -> Self::f32s;
+
+    #[inline(always)]
+    fn in_order(self, value: Self::f32s) -> Self::f32s {
+        value
+    }
+
     fn widen_f16(self, halves: Self::Halves) -> Self::f32s;
     fn narrow_f16(self, floats: Self::f32s) -> Self::Halves;
     fn widen_bits(self, halves: Self::Halves) -> Self::u32s;
@@ -144,15 +152,8 @@ const fn is_f32<T: Element>() -> bool {
     matches!(T::DTYPE, DType::F32)
 }
 
-impl<S: Level> Vector for Native<S> {
+impl<S: Level> Arithmetic for Native<S> {
     type Scalar = f32;
-    const LANES: usize = S::f32s::LEN;
-    const NATIVE: bool = true;
-
-    #[inline(always)]
-    fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
-        S::detected().vectorize(kernel)
-    }
 
     #[inline(always)]
     fn splat(value: f32) -> Self {
@@ -162,6 +163,68 @@ impl<S: Level> Vector for Native<S> {
     #[inline(always)]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
         Self(self.0.mul_add(factor.0, addend.0))
+    }
+
+    #[inline(always)]
+    fn if_less(self, bound: Self, then: Self, otherwise: Self) -> Self {
+        Self(self.0.simd_lt(bound.0).select(then.0, otherwise.0))
+    }
+
+    #[inline(always)]
+    fn if_at_most(self, bound: Self, then: Self, otherwise: Self) -> Self {
+        Self(self.0.simd_le(bound.0).select(then.0, otherwise.0))
+    }
+
+    #[inline(always)]
+    fn at_least(self, bound: Self) -> Self {
+        Self(S::detected().at_least(self.0, bound.0))
+    }
+
+    #[inline(always)]
+    fn at_most(self, bound: Self) -> Self {
+        Self(S::detected().at_most(self.0, bound.0))
+    }
+
+    #[inline(always)]
+    fn abs(self) -> Self {
+        Self(self.0.abs())
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        Self(self.0.sqrt())
+    }
+
+    #[inline(always)]
+    fn with_sign_of(self, other: Self) -> Self {
+        Self(self.0.copysign(other.0))
+    }
+
+    #[inline(always)]
+    fn into_exponent(self) -> Self {
+        Self((self.0.to_bits() << 23).bitcast())
+    }
+
+    #[inline(always)]
+    fn split_exponent(self) -> [Self; 2] {
+        let above = self.0.to_bits() - ROOT_HALF;
+        let exponent: S::i32s = above.bitcast();
+        [Self(((above & 0x007f_ffff) + ROOT_HALF).bitcast()), Self((exponent >> 23).to_float())]
+    }
+
+    #[inline(always)]
+    fn each_lane(self, function: impl Fn(f64) -> f64) -> Self {
+        Self(S::f32s::from_fn(S::detected(), |lane| function(self.0.as_slice()[lane].into()) as f32))
+    }
+}
+
+impl<S: Level> Vector for Native<S> {
+    const LANES: usize = S::f32s::LEN;
+    const NATIVE: bool = true;
+
+    #[inline(always)]
+    fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
+        S::detected().vectorize(kernel)
     }
 
     #[inline(always)]
@@ -176,8 +239,13 @@ impl<S: Level> Vector for Native<S> {
     }
 
     #[inline(always)]
-    fn if_less(self, bound: Self, then: Self, otherwise: Self) -> Self {
-        Self(self.0.simd_lt(bound.0).select(then.0, otherwise.0))
+    fn in_order(self) -> Self {
+        Self(S::detected().in_order(self.0))
+    }
+
+    #[inline(always)]
+    fn largest(self) -> f32 {
+        self.0.reduce_max()
     }
 
     #[inline(always)]

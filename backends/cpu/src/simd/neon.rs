@@ -12,6 +12,8 @@ impl Level for Neon {
 
     conversions! {
         max_or_nan(a: Self::f32s, b: Self::f32s) -> Self::f32s = vmaxq_f32(a, b);
+        at_least(value: Self::f32s, bound: Self::f32s) -> Self::f32s = vmaxq_f32(value, bound);
+        at_most(value: Self::f32s, bound: Self::f32s) -> Self::f32s = vminq_f32(value, bound);
         widen_f16(halves: uint16x4_t) -> Self::f32s = vcvt_f32_f16(vreinterpret_f16_u16(halves));
         narrow_f16(floats: Self::f32s) -> uint16x4_t = vreinterpret_u16_f16(vcvt_f16_f32(floats));
         widen_bits(halves: uint16x4_t) -> Self::u32s = vmovl_u16(halves);

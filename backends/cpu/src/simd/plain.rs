@@ -4,7 +4,7 @@ use std::ops;
 
 use polyop_handle::Element;
 
-use super::{Lane, MAX_LANES, Vector, cast};
+use super::{Arithmetic, Lane, MAX_LANES, ROOT_HALF, Vector, cast};
 
 #[derive(Clone, Copy)]
 pub(super) struct Plain<A, const N: usize>([A; N]);
@@ -40,14 +40,8 @@ macro_rules! arithmetic {
 arithmetic!(Add::add, Sub::sub, Mul::mul, Div::div);
 
 // These need no special instructions, so inlining is left to the compiler, which keeps the build short.
-impl<A: Lane, const N: usize> Vector for Plain<A, N> {
+impl<A: Lane, const N: usize> Arithmetic for Plain<A, N> {
     type Scalar = A;
-    const LANES: usize = N;
-
-    #[inline]
-    fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
-        kernel()
-    }
 
     #[inline]
     fn splat(value: A) -> Self {
@@ -57,6 +51,69 @@ impl<A: Lane, const N: usize> Vector for Plain<A, N> {
     #[inline]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
         self * factor + addend
+    }
+
+    #[inline]
+    fn if_less(self, bound: Self, then: Self, otherwise: Self) -> Self {
+        Self::each(|i| if self.0[i] < bound.0[i] { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline]
+    fn if_at_most(self, bound: Self, then: Self, otherwise: Self) -> Self {
+        Self::each(|i| if self.0[i] <= bound.0[i] { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline]
+    fn at_least(self, bound: Self) -> Self {
+        self.if_less(bound, bound, self)
+    }
+
+    #[inline]
+    fn at_most(self, bound: Self) -> Self {
+        bound.if_less(self, bound, self)
+    }
+
+    #[inline]
+    fn abs(self) -> Self {
+        self.each_lane(f64::abs)
+    }
+
+    #[inline]
+    fn sqrt(self) -> Self {
+        self.each_lane(f64::sqrt)
+    }
+
+    #[inline]
+    fn with_sign_of(self, other: Self) -> Self {
+        Self::each(|i| A::from_f64(self.0[i].to_f64().copysign(other.0[i].to_f64())))
+    }
+
+    #[inline]
+    fn into_exponent(self) -> Self {
+        Self::each(|i| cast(f32::from_bits(cast::<A, f32>(self.0[i]).to_bits() << 23)))
+    }
+
+    #[inline]
+    fn split_exponent(self) -> [Self; 2] {
+        let above = self.0.map(|lane| cast::<A, f32>(lane).to_bits().wrapping_sub(ROOT_HALF));
+        [
+            Self::each(|i| cast(f32::from_bits((above[i] & 0x007f_ffff) + ROOT_HALF))),
+            Self::each(|i| cast(above[i].cast_signed() >> 23)),
+        ]
+    }
+
+    #[inline]
+    fn each_lane(self, function: impl Fn(f64) -> f64) -> Self {
+        Self::each(|i| A::from_f64(function(self.0[i].to_f64())))
+    }
+}
+
+impl<A: Lane, const N: usize> Vector for Plain<A, N> {
+    const LANES: usize = N;
+
+    #[inline]
+    fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
+        kernel()
     }
 
     #[inline]
@@ -72,8 +129,8 @@ impl<A: Lane, const N: usize> Vector for Plain<A, N> {
     }
 
     #[inline]
-    fn if_less(self, bound: Self, then: Self, otherwise: Self) -> Self {
-        Self::each(|i| if self.0[i] < bound.0[i] { then.0[i] } else { otherwise.0[i] })
+    fn largest(self) -> A {
+        self.0.into_iter().fold(A::LOWEST, |most, lane| if lane > most { lane } else { most })
     }
 
     #[inline]

@@ -148,3 +148,46 @@ pub(crate) fn fold_run<V: Vector, T: Element, const N: usize>(
         index += N * V::LANES;
     }
 }
+
+/// For a run of `len` elements, gives `sink` the index of each vector and the sum of the squares at every tap. Lanes beyond
+/// the run hold anything.
+#[inline(always)]
+pub(crate) fn sum_squares<V: Vector, T: Element>(
+    source: Span<'_, T>,
+    taps: &Taps,
+    len: usize,
+    mut sink: impl FnMut(usize, V),
+) {
+    const AT_ONCE: usize = 4;
+    let mut index = 0;
+    while index + AT_ONCE * V::LANES <= len {
+        let (first, mut sums) =
+            (source.pointer(taps.first + index, taps.reach() + AT_ONCE * V::LANES), [V::zero(); AT_ONCE]);
+        taps.for_each(
+            #[inline(always)]
+            |offset| {
+                for (n, sum) in sums.iter_mut().enumerate() {
+                    // SAFETY: these vectors were checked at every tap.
+                    let value = unsafe { V::read(first.add(offset + n * V::LANES), V::LANES) };
+                    *sum = value.mul_add(value, *sum);
+                }
+            },
+        );
+        for sum in sums {
+            sink(index, sum);
+            index += V::LANES;
+        }
+    }
+    while index < len {
+        let mut sum = V::zero();
+        taps.for_each(
+            #[inline(always)]
+            |offset| {
+                let value = V::load(source, At::until(taps.first + offset + index, source.len()));
+                sum = value.mul_add(value, sum);
+            },
+        );
+        sink(index, sum);
+        index += V::LANES;
+    }
+}

@@ -26,9 +26,12 @@ impl Level for Avx2 {
     type Halves = __m128i;
 
     conversions! {
+        in_order(value: Self::f32s) -> Self::f32s = in_order(value);
         // The instruction gives its second operand if either is NaN. All ones are a NaN too.
         max_or_nan(a: Self::f32s, b: Self::f32s) -> Self::f32s =
             _mm256_or_ps(_mm256_max_ps(b, a), _mm256_cmp_ps::<_CMP_UNORD_Q>(b, b));
+        at_least(value: Self::f32s, bound: Self::f32s) -> Self::f32s = _mm256_max_ps(bound, value);
+        at_most(value: Self::f32s, bound: Self::f32s) -> Self::f32s = _mm256_min_ps(bound, value);
         widen_f16(halves: __m128i) -> Self::f32s = _mm256_cvtph_ps(halves);
         narrow_f16(floats: Self::f32s) -> __m128i = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats);
         widen_bits(halves: __m128i) -> Self::u32s = _mm256_cvtepu16_epi32(halves);
@@ -65,6 +68,8 @@ impl Level for Avx512 {
     conversions! {
         max_or_nan(a: Self::f32s, b: Self::f32s) -> Self::f32s =
             _mm512_mask_max_ps(b, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(b, b), b, a);
+        at_least(value: Self::f32s, bound: Self::f32s) -> Self::f32s = _mm512_max_ps(bound, value);
+        at_most(value: Self::f32s, bound: Self::f32s) -> Self::f32s = _mm512_min_ps(bound, value);
         widen_f16(halves: __m256i) -> Self::f32s = _mm512_cvtph_ps(halves);
         narrow_f16(floats: Self::f32s) -> __m256i = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats);
         widen_bits(halves: __m256i) -> Self::u32s = _mm512_cvtepu16_epi32(halves);
@@ -100,4 +105,16 @@ impl Level for Avx512 {
         // SAFETY: `self` proves AVX-512.
         unsafe { stream(register, to) }
     }
+}
+
+/// The compiler keeps pieces of assembly in order, even empty ones. AVX-512 has registers enough to do without.
+#[inline]
+#[target_feature(enable = "avx")]
+fn in_order(mut value: __m256) -> __m256 {
+    // SAFETY: it does nothing.
+    #[cfg(not(miri))]
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(ymm_reg) value, options(nomem, nostack, preserves_flags));
+    }
+    value
 }

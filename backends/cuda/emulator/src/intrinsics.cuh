@@ -2,6 +2,7 @@
 #pragma once
 
 #define INLINE inline
+#define OUT_OF_LINE
 #define __global__
 #define __launch_bounds__(...)
 // A module has no other variables, so its zeroed data is its shared memory.
@@ -24,10 +25,12 @@ inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(d
 inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
-inline float fabs(float value) { return __builtin_fabsf(value); }
-inline double fabs(double value) { return __builtin_fabs(value); }
-inline float sqrt(float value) { return __builtin_sqrtf(value); }
-inline double sqrt(double value) { return __builtin_sqrt(value); }
+
+#define FROM_LIBM(name) \
+    template <class... R> inline float name(float first, R... rest) { return __builtin_##name##f(first, rest...); } \
+    template <class... R> inline double name(double first, R... rest) { return __builtin_##name(first, rest...); }
+FROM_LIBM(fabs) FROM_LIBM(sqrt) FROM_LIBM(exp) FROM_LIBM(expm1) FROM_LIBM(log) FROM_LIBM(log1p) FROM_LIBM(tanh)
+FROM_LIBM(erfc) FROM_LIBM(pow)
 
 inline float f16_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline unsigned short float_to_f16(float value) { return __builtin_bit_cast(unsigned short, _Float16(value)); }

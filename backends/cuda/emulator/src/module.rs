@@ -67,7 +67,7 @@ fn library(folder: &Path, text: &str, flags: &str, linked: Option<&Path>) -> (Pa
     ensure_file(&path, |draft| {
         let mut compiler = Command::new(std::env::var_os("CXX").unwrap_or("c++".into()));
         compiler.args(flags.split_whitespace()).args(["-shared", "-fPIC", "-I"]).arg(folder).arg(&source);
-        let output = compiler.args(linked).args(["-lgcc", "-o"]).arg(draft).output();
+        let output = compiler.args(linked).args(["-lgcc", "-lm", "-o"]).arg(draft).output();
         let output = output.expect("the emulator needs a C++ compiler: install g++, or name one in CXX");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     });

@@ -1,5 +1,5 @@
 // Any cast at any alignment. The dtypes are arguments, and strides count bytes.
-#include "copy/dims.cuh"
+#include "include/dims.cuh"
 
 template <class I>
 struct Cast {

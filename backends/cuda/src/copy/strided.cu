@@ -1,5 +1,5 @@
 // Copies along the output's innermost dimension.
-#include "copy/dims.cuh"
+#include "include/dims.cuh"
 
 template <class F, DType TO>
 KERNEL strided(const Element<F>* source, Element<TypesOf<TO>>* destination, Dims<Index<F>> dims) {

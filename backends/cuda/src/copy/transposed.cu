@@ -1,5 +1,5 @@
 // A block reads a tile along the input's innermost dimension, and writes it along the output's.
-#include "copy/dims.cuh"
+#include "include/dims.cuh"
 
 template <class I>
 struct Transposition {

@@ -31,6 +31,13 @@ using Lanes = Array<T, F::LANES>;
 // Before a loop that is too short or too large to gain from unrolling.
 #define ONE_BY_ONE _Pragma("unroll 1")
 
+template <class T, int N>
+INLINE auto widen(const Array<T, N>& values) {
+    Array<decltype(widen(values[0])), N> wide;
+    EACH(index, N) wide[index] = widen(values[index]);
+    return wide;
+}
+
 // Moved in accesses of up to 128 bits.
 template <class T>
 struct alignas(sizeof(T) < 16 ? sizeof(T) : 16) Packed {

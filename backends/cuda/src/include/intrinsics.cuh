@@ -2,6 +2,7 @@
 #pragma once
 
 #define INLINE __device__ __forceinline__
+#define OUT_OF_LINE __device__ __noinline__
 
 INLINE float f16_to_float(unsigned short bits) {
     float value;

@@ -47,6 +47,16 @@ struct Tile {
             if (so_far == 0) value.merge(handed[threadIdx.x + (1u << bit)]);
         }
     }
+
+    // As `reduce`, and every member gets the result.
+    template <class T>
+    INLINE void reduce_for_all(T& value) const {
+        reduce(value);
+        __shared__ T told[THREADS];
+        if (member() == 0) told[threadIdx.x] = value;
+        __syncthreads();
+        value = told[threadIdx.x - (member() << side_bits)];
+    }
 };
 
 // Numbers that merge by addition.

@@ -1,5 +1,5 @@
 // Any cast at any alignment. The dtypes are arguments, and strides count bytes. An integer is two words, the low one first.
-// include copy/dims.wgsl
+// include include/dims.wgsl
 
 struct Sizes {
     all: Dims,

@@ -1,5 +1,5 @@
 // Copies along the output's innermost dimension.
-// include copy/dims.wgsl
+// include copy/converted.wgsl
 
 struct Sizes {
     all: Dims,

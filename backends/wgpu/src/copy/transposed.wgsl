@@ -1,5 +1,5 @@
 // A workgroup reads a tile along the input's innermost dimension, and writes it along the output's.
-// include copy/dims.wgsl
+// include copy/converted.wgsl
 
 struct Sizes {
     // The first two dimensions count tiles along the columns and the rows.

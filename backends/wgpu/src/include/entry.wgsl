@@ -1,4 +1,4 @@
-// The entry point on a device without subgroups. `$` is the kernel.
+// The entry point without subgroups. `$` is the kernel.
 
 const subgroup_bits = 0u;
 

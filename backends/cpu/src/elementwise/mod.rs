@@ -1,0 +1,7 @@
+//! Activations and arithmetic, element by element.
+
+mod binary;
+mod eltwise;
+
+pub(crate) use binary::Binary;
+pub(crate) use eltwise::Eltwise;

@@ -1,0 +1,122 @@
+//! Several vectors that go through a long chain of arithmetic step by step.
+//!
+//! A core looks only some dozens of instructions ahead, which is less than two exponentials. One vector at a time, it would
+//! mostly wait for the step before.
+
+use std::ops;
+
+use polyop_handle::Element;
+
+use super::{Arithmetic, Vector};
+use crate::span::{Span, SpanMut};
+
+/// How many the registers have room for. It divides [`MAX_LANES`](super::MAX_LANES).
+pub(crate) const WAYS: usize = 4;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Many<V, const N: usize = WAYS>(pub [V; N]);
+
+impl<V: Vector, const N: usize> Many<V, N> {
+    pub(crate) const LANES: usize = N * V::LANES;
+
+    #[inline(always)]
+    pub(crate) fn each(mut vector: impl FnMut(usize) -> V) -> Self {
+        let mut all = [V::zero(); N];
+        for (index, place) in all.iter_mut().enumerate() {
+            *place = vector(index);
+        }
+        Self(all)
+    }
+
+    /// The vectors added up.
+    #[inline(always)]
+    pub(crate) fn sum(mut self) -> V {
+        for half in (0..N.ilog2()).rev().map(|power| 1 << power) {
+            for n in 0..half {
+                self.0[n] = self.0[n] + self.0[n + half];
+            }
+        }
+        self.0[0]
+    }
+
+    /// Whole vectors, one after the other.
+    #[inline(always)]
+    pub(crate) fn load<T: Element>(span: Span<'_, T>, at: usize) -> Self {
+        let span = span.slice(at, Self::LANES);
+        Self::each(
+            #[inline(always)]
+            |n| V::load(span, n * V::LANES),
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) fn store<T: Element>(self, span: SpanMut<'_, T>, at: usize) {
+        let span = span.slice(at, Self::LANES);
+        for n in 0..N {
+            self.0[n].store(span, n * V::LANES);
+        }
+    }
+}
+
+/// Implements methods whose arguments and result are all `Self`.
+macro_rules! each {
+    ($($method:ident($($other:ident),*)),*) => {$(
+        #[inline(always)]
+        fn $method(self, $($other: Self),*) -> Self {
+            Self::each(#[inline(always)] |n| self.0[n].$method($($other.0[n]),*))
+        }
+    )*};
+}
+
+macro_rules! operators {
+    ($($Trait:ident::$method:ident),*) => {$(
+        impl<V: Vector, const N: usize> ops::$Trait for Many<V, N> {
+            type Output = Self;
+
+            each!($method(other));
+        }
+    )*};
+}
+operators!(Add::add, Sub::sub, Mul::mul, Div::div);
+
+impl<V: Vector, const N: usize> Arithmetic for Many<V, N> {
+    type Scalar = V::Scalar;
+
+    #[inline(always)]
+    fn splat(value: V::Scalar) -> Self {
+        Self([V::splat(value); N])
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self::each(
+            #[inline(always)]
+            |n| self.0[n].mul_add(factor.0[n], addend.0[n]).in_order(),
+        )
+    }
+
+    each!(if_less(bound, then, otherwise), if_at_most(bound, then, otherwise));
+    each!(at_least(bound), at_most(bound), abs(), sqrt(), with_sign_of(other), into_exponent());
+
+    #[inline(always)]
+    fn split_exponent(self) -> [Self; 2] {
+        [
+            Self::each(
+                #[inline(always)]
+                |n| self.0[n].split_exponent()[0],
+            ),
+            Self::each(
+                #[inline(always)]
+                |n| self.0[n].split_exponent()[1],
+            ),
+        ]
+    }
+
+    #[inline(always)]
+    fn each_lane(self, function: impl Fn(f64) -> f64) -> Self {
+        Self::each(
+            #[inline(always)]
+            |n| self.0[n].each_lane(&function),
+        )
+    }
+}

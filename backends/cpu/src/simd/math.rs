@@ -1,0 +1,281 @@
+//! Elementary functions of vectors. In f32 each is within 4 ULP; f64 is left to the maths library, lane by lane.
+//!
+//! The polynomials are minimax fits over the ranges that their comments give.
+
+use polyop_handle::{DType, Element};
+
+use super::Arithmetic;
+
+/// ln 2 in two parts, the first so short that its products with exponents are exact.
+const LN_2: [f64; 2] = [0.693_145_751_953_125, 1.428_606_820_309_417e-6];
+
+/// Added to a small number, this leaves it rounded to a whole one, in the lowest bits.
+const ROUNDER: f64 = (3 << 22) as f64;
+
+/// What an exponent is stored with.
+const BIAS: f64 = 127.0;
+
+/// `(eʳ − 1) / r` and `(eʳ − 1 − r) / r²`, for |r| ≤ ln 2 / 2.
+const EXP: [f64; 5] = [0.999_999_702, 0.499_991_477, 0.166_676_372, 0.041_898_097_8, 0.008_290_283_38];
+const EXP_M1: [f64; 5] = [0.499_999_97, 0.166_665_435, 0.041_667_200_6, 0.008_366_538_21, 0.001_388_251_78];
+
+/// `(2·atanh(s) − 2s) / s³` in s², for |s| ≤ 0.1716.
+const LOG: [f64; 3] = [0.666_667_759, 0.399_775_267, 0.298_721_522];
+
+/// `erf(x) / x` in x² up to 1, and `ln erfc(x)` from 1 to 4.
+const ERF: [f64; 7] = [
+    1.128_379_11,
+    -0.376_126_26,
+    0.112_835_854,
+    -0.026_853_812_9,
+    0.005_188_330_08,
+    -8.010_213_5e-4,
+    7.853_922_58e-5,
+];
+const LN_ERFC: [f64; 7] = [
+    -3.415_215_47e-4,
+    -1.127_089_14,
+    -0.638_144_851,
+    -0.103_106_767,
+    0.021_838_069,
+    -0.002_947_659_46,
+    1.863_793_15e-4,
+];
+
+/// The logarithm of a standard normal distribution's share above x, from 0 to `FAR_TAIL`, where that is 4e-11.
+const LN_TAIL: [f64; 7] = [
+    -0.693_146_765,
+    -0.797_904_849,
+    -0.318_150_938,
+    -0.036_804_679_8,
+    0.005_455_340_72,
+    -4.875_573_8e-4,
+    1.760_390_11e-5,
+];
+const FAR_TAIL: f64 = 6.5;
+
+/// A number in every lane.
+#[inline(always)]
+pub(crate) fn all<V: Arithmetic>(value: f64) -> V {
+    V::splat(Element::from_f64(value))
+}
+
+/// `factor` times the polynomial with these coefficients, the constant one first.
+#[inline(always)]
+fn polynomial<V: Arithmetic, const N: usize>(x: V, coefficients: [f64; N], factor: f64) -> V {
+    let mut sum = all::<V>(coefficients[N - 1] * factor);
+    for index in (0..N - 1).rev() {
+        sum = sum.mul_add(x, all(coefficients[index] * factor));
+    }
+    sum
+}
+
+#[inline(always)]
+fn is_f64<V: Arithmetic>() -> bool {
+    V::Scalar::DTYPE == DType::F64
+}
+
+/// `r` and `2^(n + shift)`, where `x = n·ln 2 + r`. An exponent of −127 gives 0.
+#[inline(always)]
+fn reduced<V: Arithmetic>(x: V, shift: V) -> [V; 2] {
+    let offset = shift + all(ROUNDER + BIAS);
+    let rounded = x.mul_add(all(std::f64::consts::LOG2_E), offset);
+    let n = rounded - offset;
+    [n.mul_add(all(-LN_2[1]), n.mul_add(all(-LN_2[0]), x)), rounded.into_exponent()]
+}
+
+/// 2³². The polynomial is divided by it and the power of two multiplied, so that one product rounds to a denormal.
+const HEADROOM: f64 = (1_u64 << 32) as f64;
+
+/// Where that power of two becomes 0, which spares the CPU the slow path of an underflow.
+const VANISHING: f64 = -110.2;
+
+/// eˣ for x ≤ 0, which is what most functions need, and is cheaper.
+#[inline(always)]
+pub(crate) fn exp_of_negative<V: Arithmetic>(x: V) -> V {
+    if is_f64::<V>() {
+        return x.each_lane(f64::exp);
+    }
+    let [r, power] = reduced(x.at_least(all(VANISHING)), all(32.0));
+    polynomial(r, EXP, 1.0 / HEADROOM).mul_add(r, all(1.0 / HEADROOM)) * power
+}
+
+#[inline(always)]
+pub(crate) fn exp<V: Arithmetic>(x: V) -> V {
+    if is_f64::<V>() {
+        return x.each_lane(f64::exp);
+    }
+    let zero = V::zero();
+    let [r, power] =
+        reduced(x.at_least(all(VANISHING)).at_most(all(90.0)), x.if_less(zero, all(32.0), all(-32.0)));
+    polynomial(r, EXP, 1.0).mul_add(r, all(1.0)) * x.if_less(zero, all(1.0 / HEADROOM), all(HEADROOM)) * power
+}
+
+/// eˣ − 1, for |x| ≤ 87.
+#[inline(always)]
+fn exp_m1_of_moderate<V: Arithmetic>(x: V) -> V {
+    let [r, power] = reduced(x, V::zero());
+    polynomial(r, EXP_M1, 1.0).mul_add(r * r, r).mul_add(power, power - all(1.0))
+}
+
+/// eˣ − 1.
+#[inline(always)]
+pub(crate) fn exp_m1<V: Arithmetic>(x: V) -> V {
+    if is_f64::<V>() {
+        return x.each_lane(f64::exp_m1);
+    }
+    // Halving a large argument leaves room up to the overflow.
+    let is_large = |then, otherwise| all::<V>(80.0).if_less(x, then, otherwise);
+    let moderate = exp_m1_of_moderate(is_large(x * all(0.5), x).at_least(all(-30.0)).at_most(all(87.0)));
+    is_large(moderate * moderate, moderate)
+}
+
+#[inline(always)]
+pub(crate) fn tanh<V: Arithmetic>(x: V) -> V {
+    if is_f64::<V>() {
+        return x.each_lane(f64::tanh);
+    }
+    // It is g / (g + 2) with g = e²ˣ − 1, and x = (n·ln 2 + 2r) / 2. Where n is large, g matters too little for a second part of ln 2.
+    let (x, offset) = (x.at_least(all(-10.0)).at_most(all(10.0)), all::<V>(ROUNDER + BIAS));
+    let rounded = x.mul_add(all(2.0 * std::f64::consts::LOG2_E), offset);
+    let (r, power) =
+        ((rounded - offset).mul_add(all(-0.5 * std::f64::consts::LN_2), x), rounded.into_exponent());
+    let [a, b, c, d, e] = EXP_M1;
+    let grown = polynomial(r, [2.0, 4.0 * a, 8.0 * b, 16.0 * c, 32.0 * d, 64.0 * e], 1.0)
+        .mul_add(r * power, power - all(1.0));
+    grown / (grown + all(2.0))
+}
+
+/// ln((1 + s) / (1 − s)).
+#[inline(always)]
+fn log_of_ratio<V: Arithmetic>(s: V) -> V {
+    let square = s * s;
+    (polynomial(square, LOG, 1.0) * square).mul_add(s, s + s)
+}
+
+#[inline(always)]
+pub(crate) fn log<V: Arithmetic>(x: V) -> V {
+    if is_f64::<V>() {
+        return x.each_lane(f64::ln);
+    }
+    let (normal, one, zero) = (all::<V>(f32::MIN_POSITIVE.into()), all::<V>(1.0), V::zero());
+    let [significand, exponent] = x.if_less(normal, x * all(HEADROOM), x).split_exponent();
+    let exponent = exponent - x.if_less(normal, all(32.0), zero);
+    let near = exponent.mul_add(all(LN_2[1]), log_of_ratio((significand - one) / (significand + one)));
+    let of_positive = x.if_less(all(f64::INFINITY), exponent.mul_add(all(LN_2[0]), near), x);
+    zero.if_less(x, of_positive, x.if_less(zero, all(f64::NAN), x - all(f64::INFINITY)))
+}
+
+/// ln(1 + x), for 0 ≤ x ≤ 1.
+#[inline(always)]
+pub(crate) fn log_1p_of_fraction<V: Arithmetic>(x: V) -> V {
+    if is_f64::<V>() {
+        return x.each_lane(f64::ln_1p);
+    }
+    // From √2 on, 1 + x is halved.
+    let halves = x.if_less(all(std::f64::consts::SQRT_2 - 1.0), V::zero(), all(1.0));
+    halves.mul_add(all(std::f64::consts::LN_2), log_of_ratio((x - halves) / (x + all(2.0) + halves)))
+}
+
+#[inline(always)]
+pub(crate) fn erf<V: Arithmetic>(x: V) -> V {
+    if is_f64::<V>() {
+        return x.each_lane(libm::erf);
+    }
+    let (size, one) = (x.abs().at_most(all(4.0)), all::<V>(1.0));
+    let far = one - exp_of_negative(polynomial(size, LN_ERFC, 1.0));
+    size.if_less(one, size * polynomial(size * size, ERF, 1.0), far).with_sign_of(x)
+}
+
+/// `(1 − erf(|x|/√2)) / 2`, to 3e-7 and not to its own precision, for half the cost of [`erf`].
+#[inline(always)]
+pub(crate) fn normal_tail<V: Arithmetic>(x: V) -> V {
+    if is_f64::<V>() {
+        return x.each_lane(|x| 0.5 * libm::erfc(x.abs() * std::f64::consts::FRAC_1_SQRT_2));
+    }
+    // Lanes beyond the fit hold anything until they are dropped.
+    let (size, far) = (x.abs(), all::<V>(FAR_TAIL));
+    let [r, power] = reduced(polynomial(size, LN_TAIL, 1.0), V::zero());
+    size.if_less(far, polynomial(r, EXP, 1.0).mul_add(r, all(1.0)) * power, V::zero())
+}
+
+#[cfg(test)]
+mod tests {
+    use polyop_handle::DType;
+
+    use super::*;
+    use crate::{
+        machine,
+        simd::{Generic, Vector, dispatch},
+        span::{Span, SpanMut},
+    };
+
+    /// The worst error of each function, in ULP.
+    struct Sweep;
+
+    fn worst<V: Vector>(function: impl Fn(V) -> V, exact: impl Fn(f64) -> Option<f64>) -> f64 {
+        // Both signs and every exponent, with 4,096 significands of each, among them the ends.
+        let significands =
+            (0..4095_u32).map(|index| index.wrapping_mul(0x9e37_79b9) >> 9).chain([(1 << 23) - 1]);
+        let inputs: Vec<_> =
+            significands.flat_map(|low| (0..512).map(move |high| f32::from_bits(high << 23 | low))).collect();
+        let mut outputs = inputs.clone();
+        V::vectorize(
+            #[inline(always)]
+            || {
+                for at in (0..inputs.len()).step_by(V::LANES) {
+                    function(V::load(Span::new(&inputs), at)).store(SpanMut::new(&mut outputs), at);
+                }
+            },
+        );
+        let error = |(&x, &found): (&f32, &f32)| {
+            let wanted = exact(x.into())?;
+            let nearest = (wanted as f32).abs();
+            if !nearest.is_finite() {
+                return Some(if found == wanted as f32 || (found.is_nan() && wanted.is_nan()) {
+                    0.0
+                } else {
+                    f64::INFINITY
+                });
+            }
+            let spacing =
+                if nearest == f32::MAX { nearest - nearest.next_down() } else { nearest.next_up() - nearest };
+            Some(if found.is_nan() {
+                f64::INFINITY
+            } else {
+                (f64::from(found) - wanted).abs() / f64::from(spacing)
+            })
+        };
+        inputs.iter().zip(&outputs).filter_map(error).fold(0.0, f64::max)
+    }
+
+    impl Generic for Sweep {
+        type Output = [(&'static str, f64); 7];
+
+        fn run<V: Vector, T: Element>(self) -> Self::Output {
+            macro_rules! measure {
+                ($($function:ident: $exact:expr),*) => {
+                    [$((stringify!($function), worst::<V>(#[inline(always)] |x| $function(x), $exact))),*]
+                };
+            }
+            measure!(
+                exp: |x| Some(x.exp()),
+                exp_of_negative: |x| (x <= 0.0 || x.is_nan()).then(|| x.exp()),
+                exp_m1: |x| Some(x.exp_m1()),
+                log: |x| Some(x.ln()),
+                log_1p_of_fraction: |x| (0.0..=1.0).contains(&x).then(|| x.ln_1p()),
+                tanh: |x| Some(x.tanh()),
+                erf: |x| Some(libm::erf(x))
+            )
+        }
+    }
+
+    #[test]
+    fn every_function_is_within_4_ulp_at_every_exponent() {
+        for &isa in machine::isa_levels().unwrap() {
+            let errors = dispatch(isa, DType::F32, Sweep);
+            println!("{isa}: {errors:.2?}");
+            assert!(errors.iter().all(|(_, error)| *error <= 4.0), "{isa}: {errors:.2?}");
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Softmax of lines whose elements are neighbours.
+
+use std::ops::Range;
+
+use polyop_handle::Element;
+
+use super::{gradient, of_sum, result, summed};
+use crate::{
+    simd::{
+        Arithmetic, At, Lane, Many, Store, Vector, WAYS, each_vector, fill, math::exp_of_negative, sum_lanes,
+        sum_run,
+    },
+    span::{Span, SpanMut},
+};
+
+/// The largest element. With a NaN it may be anything, since that reaches the sum anyway.
+#[inline(always)]
+fn largest<V: Vector, T: Element>(x: Span<'_, T>) -> V::Scalar {
+    let (lowest, len) = (V::splat(Lane::LOWEST), x.len());
+    if len < V::LANES {
+        return V::load(x, At::until(0, len)).first_or(len, lowest).largest();
+    }
+    let (mut lanes, step) = (Many([lowest; WAYS]), Many::<V>::LANES);
+    for index in 0..len / step {
+        lanes = Many::load(x, index * step).at_least(lanes);
+    }
+    let Many(mut lanes) = lanes;
+    for first in (len - len % step..len).step_by(V::LANES) {
+        lanes[0] = lanes[0].at_least(V::load(x, first.min(len - V::LANES)));
+    }
+    lanes[0].at_least(lanes[1]).at_least(lanes[2].at_least(lanes[3])).largest()
+}
+
+/// Σexp(x − largest), whose terms go to `kept` if it is not empty. This pass is all arithmetic, so it calls `fetch(at, len)`
+/// for what the others will need.
+#[inline(always)]
+fn sum_exponentials<V: Vector, T: Element>(
+    x: Span<'_, T>,
+    largest: V,
+    kept: SpanMut<'_, V::Scalar>,
+    fetch: impl Fn(usize, usize),
+) -> V::Scalar {
+    let (step, keeps) = (Many::<V>::LANES, kept.len() > 0);
+    let whole = if V::NATIVE { x.len() / step } else { 0 };
+    let head = sum_lanes(
+        whole,
+        #[inline(always)]
+        |index| {
+            fetch(index * step, step);
+            let grown = exp_of_negative(Many::<V>::load(x, index * step) - Many([largest; WAYS]));
+            if keeps {
+                grown.store(kept, index * step);
+            }
+            grown.sum()
+        },
+    );
+    let rest = sum_run(
+        x.len() - whole * step,
+        #[inline(always)]
+        |at| {
+            let grown = exp_of_negative(V::load(x, at.plus(whole * step)) - largest);
+            if keeps {
+                grown.store(kept, at.plus(whole * step));
+            }
+            grown
+        },
+    );
+    (head + rest).sum()
+}
+
+/// Rows up to this long are fetched while the one before is computed. Longer ones would push that out of the cache.
+const FETCHED: usize = 8 << 10;
+
+/// `kept` holds a row's exponentials, unless it is empty.
+pub(super) fn forward<V: Vector, T: Element>(
+    rows: Range<usize>,
+    len: usize,
+    log: bool,
+    input: Span<'_, T>,
+    kept: SpanMut<'_, V::Scalar>,
+    out: SpanMut<'_, T>,
+    store: Store,
+) {
+    let largest_of = |row: usize| {
+        V::vectorize(
+            #[inline(always)]
+            move || largest::<V, T>(input.slice(row * len, len)),
+        )
+    };
+    let mut next = largest_of(rows.start);
+    for row in rows.clone() {
+        let (x, out, largest) = (input.slice(row * len, len), out.slice(row * len, len), next);
+        // A result that is lanes, and is bound for the cache, holds its own exponentials.
+        let kept = out.as_type().filter(|_| !log && store == Store::Cached).unwrap_or(kept);
+        let ahead = if len <= FETCHED { len } else { 512 };
+        let sum = V::vectorize(
+            #[inline(always)]
+            move || {
+                sum_exponentials(
+                    x,
+                    V::splat(largest),
+                    kept,
+                    #[inline(always)]
+                    |at, count| {
+                        x.prefetch_run(at + ahead, count);
+                        kept.prefetch_run(at + 256, count);
+                    },
+                )
+            },
+        );
+        // The next maximum comes first, so that its latency and the sum's hide each other.
+        if row + 1 < rows.end {
+            next = largest_of(row + 1);
+        }
+        V::vectorize(
+            #[inline(always)]
+            move || {
+                let (of_sum, len) = (of_sum(log, V::splat(sum)), out.len());
+                if kept.len() == 0 {
+                    each_vector::<V>(
+                        len,
+                        #[inline(always)]
+                        |at| result(log, V::load(x, at) - V::splat(largest), of_sum).store(out, at),
+                    );
+                } else {
+                    let kept = (*kept).slice(0, len);
+                    fill(
+                        out,
+                        store,
+                        #[inline(always)]
+                        move |at| V::load(kept, at) * of_sum,
+                    );
+                }
+            },
+        );
+    }
+}
+
+pub(super) fn backward<V: Vector, T: Element>(
+    rows: Range<usize>,
+    len: usize,
+    log: bool,
+    inputs: [Span<'_, T>; 2],
+    out: SpanMut<'_, T>,
+) {
+    V::vectorize(
+        #[inline(always)]
+        move || {
+            for row in rows {
+                let ([dy, y], out) =
+                    (inputs.map(|input| input.slice(row * len, len)), out.slice(row * len, len));
+                let sum = V::splat(
+                    sum_run(
+                        len,
+                        #[inline(always)]
+                        |at| summed(log, V::load(dy, at), V::load(y, at)),
+                    )
+                    .sum(),
+                );
+                each_vector::<V>(
+                    len,
+                    #[inline(always)]
+                    |at| gradient(log, V::load(dy, at), V::load(y, at), sum).store(out, at),
+                );
+            }
+        },
+    );
+}

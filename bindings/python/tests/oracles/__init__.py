@@ -1,0 +1,9 @@
+"""For each operator: how to draw a problem, and how PyTorch computes it.
+
+A draw gives keyword arguments with the tensors in f64. Some draws are invalid on purpose.
+"""
+
+from . import movement, normalization, pointwise, pooling  # noqa: F401
+from .registry import ORACLES, WIDE, aten, overload
+
+__all__ = ["ORACLES", "WIDE", "aten", "overload"]

@@ -1,0 +1,102 @@
+//! Cases for softmax, its gradient and their fronts, among them masked lines and lines with no answer.
+
+use polyop_handle::{DType, Result, TensorSpec};
+use polyop_ops::{Around, Attribute, Problem, Registry, Schema};
+
+use crate::{
+    Case, Tensors,
+    activation::negligible,
+    case::precision,
+    draw::Draw,
+    family::{Family, Named, Tolerance},
+};
+
+/// The roundings that a sum may lose, whatever its length.
+const ROUNDINGS: f64 = 32.0;
+
+pub(crate) struct Softmax;
+
+fn is_log(problem: &Problem) -> bool {
+    problem.schema().name().contains("log") || problem.attribute("log") == Some(Attribute::Bool(true))
+}
+
+/// Where the lines lie among the elements in logical order.
+fn around(problem: &Problem) -> Around {
+    let (first, axis) = (problem.first(), problem.integer("axis").or(problem.integer("dim")).unwrap_or(-1));
+    Around::of(&first.to_contiguous(), axis.rem_euclid(first.rank().max(1) as i64) as usize)
+}
+
+impl Family for Softmax {
+    fn draw(&self, _: &Registry, schema: &'static Schema, draw: &mut Draw) -> Result<String> {
+        let (shape, dtype, channels_last) = (draw.any_shape(0..=4), draw.float(), draw.chance(0.3));
+        let axis = if draw.chance(0.4) { -1 } else { draw.axis(shape.len()) };
+        let (first, output) =
+            (draw.overwritable(dtype, &shape, channels_last), draw.input(dtype, &shape, channels_last));
+        let (log, casts) = (draw.chance(0.3), draw.chance(0.2));
+        Ok(match (schema.core() == schema, schema.name().contains("backward")) {
+            (true, false) => format!("input={first} axis={axis} log={log}"),
+            (true, true) => format!("grad_output={first} output={output} axis={axis} log={log}"),
+            (false, false) => format!("self={first} dim={axis} half_to_float={casts}"),
+            (false, true) => format!(
+                "grad_output={first} output={output} dim={axis} input_dtype={}",
+                if casts { DType::F16 } else { dtype }
+            ),
+        })
+    }
+
+    fn values(&self, _: &Registry, case: &Case, name: &str, spec: &TensorSpec) -> Result<Vec<f64>> {
+        let (mut draw, is_hostile) = (case.draw(name), case.hostile && !name.ends_with("output"));
+        let (offset, scale) = if is_hostile {
+            (draw.pick(&[0.0, 0.0, -1e4, 300.0]), draw.pick(&[1.0, 1.0, 5.0, 50.0]))
+        } else {
+            (0.0, 1.0)
+        };
+        let mut values: Vec<_> = (0..spec.len()).map(|_| offset + scale * draw.noise()).collect();
+        if name == "output" && !spec.is_empty() {
+            let mean = 0.5 + (around(&case.problem).length as f64).ln();
+            values
+                .iter_mut()
+                .for_each(|it| *it = if is_log(&case.problem) { *it - mean } else { (*it - mean).exp() });
+        } else if is_hostile && draw.chance(0.4) {
+            draw.sprinkle(
+                &mut values,
+                &[f64::NEG_INFINITY, f64::NEG_INFINITY, f64::NAN, f64::INFINITY, -1e30],
+            );
+        }
+        Ok(values)
+    }
+
+    fn tolerance(&self, _: &Registry, inputs: &Tensors, _: &str, expected: &[f64]) -> Result<Tolerance> {
+        let (problem, mut roundings) = (inputs.problem(), vec![0.0; expected.len()]);
+        let (log, dtype, first) =
+            (is_log(problem), problem.first().dtype(), inputs.get(problem.schema().parameters()[0].name())?);
+        let (output, floor) =
+            (inputs.get("output").ok(), negligible(dtype) / precision(dtype.accumulator()).0);
+        for line in (!expected.is_empty()).then(|| around(problem).lines()).into_iter().flatten() {
+            if let Some(y) = &output {
+                let sum: f64 = line.clone().map(|at| (first[at] * if log { 1.0 } else { y[at] }).abs()).sum();
+                let size = |at: usize| {
+                    if log {
+                        first[at].abs() + y[at].exp() * sum
+                    } else {
+                        y[at].abs() * (first[at].abs() + sum)
+                    }
+                };
+                line.for_each(|at| roundings[at] = ROUNDINGS * size(at));
+            } else {
+                // Rounding the distance from the maximum costs its exponential as many roundings as it is large.
+                let largest = line.clone().map(|at| first[at]).fold(f64::MIN, f64::max);
+                let of_ratio =
+                    |at: usize| expected[at] * (ROUNDINGS + (largest - first[at]).min(800.0)) + floor;
+                line.for_each(|at| {
+                    roundings[at] = if log { ROUNDINGS + 4.0 * expected[at].abs() } else { of_ratio(at) }
+                });
+            }
+        }
+        Ok(Tolerance::Roundings(roundings))
+    }
+
+    fn work(&self, problem: &Problem) -> (Option<usize>, usize) {
+        (None, 5 * problem.first().len())
+    }
+}

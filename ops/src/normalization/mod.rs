@@ -1,0 +1,51 @@
+//! Batch, instance, group, layer and RMS normalization as one operator, its gradient, and PyTorch's fronts over them.
+
+mod calls;
+mod cores;
+mod fronts;
+mod reference;
+mod shape;
+
+pub use calls::{Arranged, Backward, Forward};
+pub use shape::Shape;
+
+use self::declared::*;
+use crate::{Op, Schema};
+
+pub(crate) mod declared {
+    pub use super::{cores::*, fronts::*};
+}
+
+pub(crate) const SCHEMAS: &[fn() -> &'static Schema] = &[
+    Normalization::schema,
+    NormalizationBackward::schema,
+    NativeLayerNorm::schema,
+    NativeLayerNormBackward::schema,
+    NativeGroupNorm::schema,
+    NativeGroupNormBackward::schema,
+    InstanceNorm::schema,
+    RmsNorm::schema,
+];
+
+crate::choice! {
+    /// Which elements share a mean and a variance.
+    pub enum NormalizationKind {
+        /// Those of a channel.
+        Batch = "batch",
+        /// Those of a channel of one image.
+        Instance = "instance",
+        /// Those of a group of channels of one image.
+        Group = "group",
+        /// Those with the same indices before the axis.
+        Layer = "layer",
+        /// As for `Layer`, with the mean taken to be 0.
+        Rms = "rms",
+    }
+}
+
+impl NormalizationKind {
+    /// Whether the statistics can be other than the input's own.
+    pub fn has_moving_statistics(self) -> bool {
+        matches!(self, Self::Batch | Self::Instance)
+    }
+}

@@ -1,0 +1,182 @@
+//! Shuffles and concatenation, which are copies between views.
+
+use polyop_handle::{Layout, MAX_RANK, Result, ensure};
+
+use self::declared::*;
+use crate::{
+    Front, Op, Operand, Planner, Schema,
+    ops::{Copy, copy},
+    pooling::Geometry,
+};
+
+pub(crate) const SCHEMAS: &[fn() -> &'static Schema] =
+    &[Shuffle::schema, ShuffleBackward::schema, ChannelShuffle::schema, Cat::schema];
+
+pub(crate) mod declared {
+    use crate::operator;
+
+    operator! {
+        /// Sees an axis as groups × the rest, and transposes it.
+        pub struct Shuffle: Front in shuffle {
+            /// Any tensor.
+            input: Input,
+            /// A negative one counts from the end.
+            axis: i64,
+            /// It must divide the size of the axis.
+            groups: i64,
+        } -> {
+            /// The input's shape and dtype.
+            out: Output,
+        }
+    }
+
+    operator! {
+        /// The gradient of `shuffle`, which undoes it.
+        pub struct ShuffleBackward: Front in shuffle_backward {
+            /// The gradient of `out`.
+            grad_output: Input,
+            /// That of the forward call.
+            axis: i64,
+            /// Those of the forward call.
+            groups: i64,
+        } -> {
+            /// The same shape and dtype.
+            grad_input: Output,
+        }
+    }
+
+    operator! {
+        /// PyTorch's `channel_shuffle`: `shuffle` of the channels.
+        pub struct ChannelShuffle: Front in channel_shuffle {
+            /// N × C × at least one more dimension.
+            input as "self": Input,
+            /// It must divide the channels.
+            groups: i64,
+        } -> {
+            /// The input's shape and dtype.
+            out: Output,
+        }
+    }
+
+    operator! {
+        /// PyTorch's `cat`: tensors one after the other along a dimension.
+        pub struct Cat: Front in cat {
+            /// Of one dtype, and of one shape but for `dim`. Those of shape `[0]` are passed over.
+            tensors: List<Input>,
+            /// A negative one counts from the end.
+            dim: i64 = 0,
+        } -> {
+            /// Channels-last if all the tensors are.
+            out: Output,
+        }
+    }
+}
+
+fn add_copy(planner: &mut Planner<'_>, from: Operand, to: Operand) -> Result<()> {
+    planner.call::<Copy>(copy::Problem::new(from, None, to))
+}
+
+fn add_shuffle(
+    planner: &mut Planner<'_>,
+    input: Operand,
+    [axis, groups]: [i64; 2],
+    undoes: bool,
+    out: &mut Operand,
+) -> Result<()> {
+    let axis = input.axis("axis", axis)?;
+    let size = input.shape().get(axis).copied().unwrap_or(1);
+    let divides = usize::try_from(groups).is_ok_and(|groups| groups > 0 && size.is_multiple_of(groups));
+    ensure!(divides, "groups", "is {groups}, but must be a positive divisor of {size}");
+    out.expect_like(&input)?;
+    if size <= 1 {
+        return add_copy(planner, input, *out);
+    }
+    let (groups, rest) = (groups as usize, size / groups as usize);
+    let [groups, rest] = if undoes { [rest, groups] } else { [groups, rest] };
+    if input.rank() == MAX_RANK {
+        // There is no room for another dimension.
+        return (0..groups).try_for_each(|group| {
+            add_copy(
+                planner,
+                input.slice(axis, group * rest..(group + 1) * rest, 1)?,
+                out.slice(axis, group..size, groups)?,
+            )
+        });
+    }
+    let mut order: Vec<_> = (0..=input.rank()).collect();
+    order.swap(axis, axis + 1);
+    add_copy(planner, input.unflatten(axis, groups)?, out.unflatten(axis, rest)?.permute(&order)?)
+}
+
+impl Front for Shuffle {
+    type Core = Copy;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        add_shuffle(planner, it.input, [it.axis, it.groups], false, &mut it.out)
+    }
+}
+
+impl Front for ShuffleBackward {
+    type Core = Copy;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        add_shuffle(planner, it.grad_output, [it.axis, it.groups], true, &mut it.grad_input)
+    }
+}
+
+impl Front for ChannelShuffle {
+    type Core = Copy;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        ensure!(
+            it.input.rank() > 2,
+            it.input.name(),
+            "has shape {:?}, but needs at least 3 dimensions",
+            it.input.shape()
+        );
+        add_shuffle(planner, it.input, [1, it.groups], false, &mut it.out)
+    }
+}
+
+impl Front for Cat {
+    type Core = Copy;
+
+    fn lower(
+        cat::Problem { tensors, dim, out }: &mut Self::Problem,
+        planner: &mut Planner<'_>,
+    ) -> Result<()> {
+        ensure!(!tensors.is_empty(), "tensors", "is empty, but needs at least one tensor");
+        let parts: Vec<_> = tensors.iter().filter(|tensor| tensor.shape() != [0]).collect();
+        let Some(first) = parts.first() else { return out.expect_like(&tensors[0]) };
+        ensure!(first.rank() > 0, "tensors", "has a scalar, which has no dimension to join along");
+        let (dim, mut shape) = (first.axis("dim", *dim)?, first.shape().to_vec());
+        for part in &parts[1..] {
+            part.check_dtype(&[first.dtype()])?;
+            let fits = part.rank() == shape.len()
+                && (0..shape.len()).all(|it| it == dim || part.shape()[it] == shape[it]);
+            ensure!(
+                fits,
+                "tensors",
+                "has the shapes {:?} and {:?}, which differ outside dimension {dim}",
+                first.shape(),
+                part.shape()
+            );
+            shape[dim] = shape[dim].saturating_add(part.shape()[dim]);
+        }
+        let telling = parts
+            .iter()
+            .find(|part| !part.is_contiguous())
+            .filter(|_| parts.iter().all(|part| part.is_channels_last()));
+        let layout = match telling {
+            Some(part) if part.rank() > 2 => Geometry::layout_like(part, &shape),
+            _ => Layout::contiguous(&shape),
+        };
+        out.expect(first.dtype(), layout?)?;
+
+        let mut end = 0;
+        parts.into_iter().try_for_each(|&part| {
+            end += part.shape()[dim];
+            add_copy(planner, part, out.slice(dim, end - part.shape()[dim]..end, 1)?)
+        })
+    }
+}
