@@ -53,10 +53,35 @@ def onednn(layer: Layer, _threads: int) -> Ways:
     library = OneDnn(os.environ["DNNL_LIBRARY"])
     # A CPU has kernels for one size of block. For the other, oneDNN takes seconds in its reference code.
     wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    blocked = BLOCKED[layer.input.dim()][wide] if layer.input.dim() in BLOCKED else None
+    can_block = layer.input.dim() in BLOCKED and any(it in layer.name for it in ("pool", "batch", "lrn"))
+    blocked = BLOCKED[layer.input.dim()][wide] if can_block else None
     for tag in {None, blocked if layer.input.is_contiguous() else None}:
         with suppress(Declined):
             yield library.prepare(layer, tag)
+
+
+def onnx_node(layer: Layer) -> tuple[str | None, list[str], dict[str, Any]]:
+    """The one ONNX operator that is the layer, if there is one, with its constants and attributes."""
+    given = layer.arguments
+    if "pool" in layer.name and "adaptive" not in layer.name:
+        kernel, strides, padding = layer.windows()
+        windows = {"kernel_shape": kernel, "strides": strides, "pads": padding * 2}
+        return (
+            ("MaxPool", [], windows)
+            if "max" in layer.name
+            else ("AveragePool", [], windows | {"count_include_pad": 1})
+        )
+    nodes: dict[str, tuple[str | None, list[str], dict[str, Any]]] = {
+        "native_batch_norm": ("BatchNormalization", ["weight", "bias", "running_mean", "running_var"], {}),
+        "adaptive_avg_pool2d": ("GlobalAveragePool", [], {}),
+        "native_layer_norm": ("LayerNormalization", ["weight", "bias"], {}),
+        "rms_norm": ("RMSNormalization", ["weight"], {}),
+        "_softmax": ("Softmax", [], {"axis": given.get("dim")}),
+        "gelu": ("Gelu", [], {}),
+        "tanh": ("Tanh", [], {}),
+        "lrn": ("LRN", [], {"size": given.get("size")}),
+    }
+    return nodes.get(layer.name, (None, [], {}))
 
 
 def onnx_runtime(layer: Layer, threads: int) -> Ways:
@@ -67,24 +92,11 @@ def onnx_runtime(layer: Layer, threads: int) -> Ways:
     trains = layer.arguments.get("training") or layer.name.endswith("backward")
     if trains or x.dtype != torch.float32 or not x.is_contiguous():
         return
-    constants: list[str] = []
-    attributes: dict[str, Any] = {}
-    if "batch_norm" in layer.name:
-        kind, shape, constants = (
-            "BatchNormalization",
-            x.shape,
-            ["weight", "bias", "running_mean", "running_var"],
-        )
-    elif "adaptive" in layer.name:
-        kind, shape = "GlobalAveragePool", layer.pooled_shape()
-    else:
-        (kernel, strides, padding), shape = layer.windows(), layer.pooled_shape()
-        kind, attributes = (
-            ("MaxPool", {}) if "max" in layer.name else ("AveragePool", {"count_include_pad": 1})
-        )
-        attributes |= {"kernel_shape": kernel, "strides": strides, "pads": padding * 2}
+    kind, constants, attributes = onnx_node(layer)
+    if not kind:
+        return
 
-    tensors = {"x": x.numpy(), "y": torch.empty(shape).numpy()}
+    tensors = {"x": x.numpy(), "y": torch.empty(layer.output_shape()).numpy()}
     inputs, outputs = (
         [helper.make_tensor_value_info(it, TensorProto.FLOAT, tensors[it].shape)] for it in tensors
     )
@@ -92,7 +104,9 @@ def onnx_runtime(layer: Layer, threads: int) -> Ways:
     graph = helper.make_graph(
         [helper.make_node(kind, ["x", *constants], ["y"], **attributes)], kind, inputs, outputs, weights
     )
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 21)])
+    model = helper.make_model_gen_version(
+        graph, opset_imports=[helper.make_opsetid("", 23 if kind.startswith("RMS") else 21)]
+    )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)

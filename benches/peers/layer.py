@@ -17,20 +17,28 @@ def _value(kind: str, text: str) -> Any:
     if "Tensor" in kind:
         return _tensor(text)
     items = [{"true": True, "false": False}.get(item, item) for item in text.split(",")]
-    convert = bool if "bool" in kind else float if kind == "float" else int
+    convert = bool if "bool" in kind else float if "float" in kind else int
     return [convert(item) for item in items] if kind.startswith("List") else convert(items[0])
 
 
 class Layer:
     def __init__(self, line: str) -> None:
         self.name, *words = line.split()
-        self.aten = getattr(torch.ops.aten, self.name)
         texts = dict(word.split("=") for word in words)
         torch.manual_seed(0)
-        self.arguments: dict[str, Any] = {
-            it.name: _value(str(it.type), texts[it.name]) if it.name in texts else it.default_value
-            for it in self.aten.default._schema.arguments
-        }
+        self.arguments: dict[str, Any]
+        if self.name == "lrn":
+            self.aten = torch.nn.functional.local_response_norm
+            self.arguments = {"input": _tensor(texts["input"]), "size": int(texts["size"])}
+        else:
+            self.aten = getattr(torch.ops.aten, self.name)
+            # Those that are left out at the end keep their defaults, since some can be given only by name.
+            parameters = self.aten.default._schema.arguments
+            count = max(index + 1 for index, it in enumerate(parameters) if it.name in texts)
+            self.arguments = {
+                it.name: _value(str(it.type), texts[it.name]) if it.name in texts else it.default_value
+                for it in parameters[:count]
+            }
         self.input: Any = self.arguments.get("self", self.arguments.get("input"))
         if self.arguments.get("running_var") is not None:
             self.arguments["running_var"].abs_()
@@ -43,13 +51,16 @@ class Layer:
         sizes = list(self.input.shape[2:])
         if "adaptive" in self.name:
             return sizes, sizes, [0] * len(sizes)
-        kernel, stride, padding = (self.arguments[name] for name in ("kernel_size", "stride", "padding"))
+        kernel, stride = self.arguments["kernel_size"], self.arguments.get("stride", [])
+        padding = self.arguments.get("padding", [0])
         kernel, stride, padding = (
             (it * len(sizes))[: len(sizes)] for it in (kernel, stride or kernel, padding)
         )
         return kernel, stride, padding
 
-    def pooled_shape(self) -> list[int]:
+    def output_shape(self) -> list[int]:
+        if "pool" not in self.name:
+            return list(self.input.shape)
         sizes = zip(self.input.shape[2:], *self.windows(), strict=True)
         return [
             *self.input.shape[:2],
@@ -62,7 +73,7 @@ def label(line: str) -> str:
     name, *words = line.split()
     texts = dict(word.split("=") for word in words)
     dtype, shape, *layout = texts.get("self", texts.get("input", "")).split(":")
-    name = name.removeprefix("native_").replace("_with_indices_backward", "_backward")
+    name = name.removeprefix("native_").lstrip("_").replace("_with_indices_backward", "_backward")
     parts = [
         name,
         {"true": "train", "false": "infer"}.get(texts.get("training", ""), ""),
@@ -70,6 +81,8 @@ def label(line: str) -> str:
         shape.replace("x", "×"),
     ]
     windows = [
-        key[0] + texts[key] for key in ("kernel_size", "stride", "padding") if texts.get(key, "0") != "0"
+        key[0] + texts[key]
+        for key in ("kernel_size", "stride", "padding", "group", "groups", "dim")
+        if texts.get(key, "0") not in ("0", "-1")
     ]
     return " ".join(filter(None, [*parts, "last" if layout else "", *windows]))

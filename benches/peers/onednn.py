@@ -10,7 +10,9 @@ import torch
 from .layer import Layer
 
 TRAINING, INFERENCE, BACKWARD = 64, 96, 128
-GLOBAL_STATISTICS, SCALE_AND_SHIFT = 1, 6
+GLOBAL_STATISTICS, SCALE_AND_SHIFT, SCALED_RMS = 1, 6, 0x22
+ACTIVATIONS = {"tanh": 0x21, "silu": 0x2C, "gelu": 0x31}
+ACROSS_CHANNELS, SOFTMAX = 0xAFF, 0x30000
 MAXIMUM, AVERAGE = 0x1FF, 0x2FF
 SOURCE, DESTINATION, WORKSPACE, DIFF_SOURCE, DIFF_DESTINATION = 1, 17, 64, 129, 145
 PER_CHANNEL = (49, 50, 51, 52, 255, 256)
@@ -30,6 +32,25 @@ class _Argument(ctypes.Structure):
 
 def _dims(values: Sequence[int]) -> Any:
     return (c_int64 * 12)(*values)
+
+
+def _forward_only(layer: Layer, x: c_void_p, y: c_void_p) -> tuple[str, list[Any]]:
+    """The family and the arguments of a layer whose gradient is not timed."""
+    given, eps = layer.arguments, c_float(1e-5)
+    match layer.name:
+        case "native_layer_norm":
+            return "layer_normalization", [x, y, None, eps, SCALE_AND_SHIFT]
+        case "rms_norm":
+            return "layer_normalization", [x, y, None, eps, SCALED_RMS]
+        case "native_group_norm":
+            return "group_normalization", [x, y, c_int64(given["group"]), eps, SCALE_AND_SHIFT]
+        case "_softmax":
+            return "softmax", [SOFTMAX, x, y, given["dim"] % layer.input.dim()]
+        case "lrn":
+            return "lrn", [ACROSS_CHANNELS, x, y, c_int64(given["size"]), *map(c_float, (1e-4, 0.75, 1))]
+        case "channel_shuffle":
+            return "shuffle", [x, y, 1, c_int64(layer.input.shape[1] // given["groups"])]
+    return "eltwise", [ACTIVATIONS[layer.name], x, y, c_float(1), c_float(0)]
 
 
 class OneDnn:
@@ -64,6 +85,8 @@ class OneDnn:
         if "batch_norm" in layer.name:
             family, forward, gradient = "batch_normalization", [x, y], [BACKWARD, x, y, x]
             rest = [c_float(1e-5), SCALE_AND_SHIFT | (kind == INFERENCE) * GLOBAL_STATISTICS]
+        elif "pool" not in layer.name:
+            (family, forward), gradient, rest = _forward_only(layer, x, y), [], []
         else:
             kernel, strides, padding = layer.windows()
             family, forward = "pooling", [MAXIMUM if "max" in layer.name else AVERAGE, x, y]
@@ -93,7 +116,7 @@ class OneDnn:
             arguments = (_Argument * len(memories))(*(_Argument(*item) for item in memories.items()))
             return self.create("primitive_create", descriptor), self.stream, len(memories), arguments
 
-        shapes = [x.shape, x.shape if "batch_norm" in layer.name else layer.pooled_shape()]
+        shapes = [x.shape, layer.output_shape()]
         own, callers = ([self.describe(x, shape, it) for shape in shapes] for it in (tag, None))
         *earlier, last = self.primitives(layer, *own)
         sides = {SOURCE: 0, DIFF_SOURCE: 0, DESTINATION: 1, DIFF_DESTINATION: 1}

@@ -88,24 +88,42 @@ fn add_shuffle(
     let divides = usize::try_from(groups).is_ok_and(|groups| groups > 0 && size.is_multiple_of(groups));
     ensure!(divides, "groups", "is {groups}, but must be a positive divisor of {size}");
     out.expect_like(&input)?;
-    if size <= 1 {
+    if size <= 1 || input.is_empty() {
         return add_copy(planner, input, *out);
     }
     let (groups, rest) = (groups as usize, size / groups as usize);
-    let [groups, rest] = if undoes { [rest, groups] } else { [groups, rest] };
-    if input.rank() == MAX_RANK {
-        // There is no room for another dimension.
-        return (0..groups).try_for_each(|group| {
-            add_copy(
-                planner,
-                input.slice(axis, group * rest..(group + 1) * rest, 1)?,
-                out.slice(axis, group..size, groups)?,
-            )
-        });
+    add_transposition(planner, [input, *out], axis, if undoes { [rest, groups] } else { [groups, rest] })
+}
+
+/// Copies an axis of `groups × rest` to one of `rest × groups`.
+fn add_transposition(
+    planner: &mut Planner<'_>,
+    [input, out]: [Operand; 2],
+    axis: usize,
+    [groups, rest]: [usize; 2],
+) -> Result<()> {
+    if input.rank() < MAX_RANK {
+        let mut order: Vec<_> = (0..=input.rank()).collect();
+        order.swap(axis, axis + 1);
+        return add_copy(
+            planner,
+            input.unflatten(axis, groups)?,
+            out.unflatten(axis, rest)?.permute(&order)?,
+        );
     }
-    let mut order: Vec<_> = (0..=input.rank()).collect();
-    order.swap(axis, axis + 1);
-    add_copy(planner, input.unflatten(axis, groups)?, out.unflatten(axis, rest)?.permute(&order)?)
+    // There is no room for another dimension, so the shortest is taken an index at a time.
+    let dim = (0..MAX_RANK)
+        .filter(|&dim| dim != axis)
+        .min_by_key(|&dim| input.shape()[dim])
+        .expect("there are others");
+    (0..input.shape()[dim]).try_for_each(|index| {
+        add_transposition(
+            planner,
+            [input.select(dim, index)?, out.select(dim, index)?],
+            axis - usize::from(dim < axis),
+            [groups, rest],
+        )
+    })
 }
 
 impl Front for Shuffle {
@@ -146,12 +164,12 @@ impl Front for Cat {
         planner: &mut Planner<'_>,
     ) -> Result<()> {
         ensure!(!tensors.is_empty(), "tensors", "is empty, but needs at least one tensor");
+        tensors.iter().try_for_each(|tensor| tensor.check_dtype(&[tensors[0].dtype()]))?;
         let parts: Vec<_> = tensors.iter().filter(|tensor| tensor.shape() != [0]).collect();
         let Some(first) = parts.first() else { return out.expect_like(&tensors[0]) };
         ensure!(first.rank() > 0, "tensors", "has a scalar, which has no dimension to join along");
         let (dim, mut shape) = (first.axis("dim", *dim)?, first.shape().to_vec());
         for part in &parts[1..] {
-            part.check_dtype(&[first.dtype()])?;
             let fits = part.rank() == shape.len()
                 && (0..shape.len()).all(|it| it == dim || part.shape()[it] == shape[it]);
             ensure!(

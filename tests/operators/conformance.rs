@@ -10,7 +10,7 @@ use crate::{conform, devices, emulated, everywhere};
 
 /// Lines of the benchmarks' workloads.
 fn workloads() -> impl Iterator<Item = &'static str> {
-    let files = [include_str!("../../benches/workloads.txt"), include_str!("../../benches/rowwise.txt")];
+    let files = [include_str!("../../benches/workloads.txt"), include_str!("../../benches/others.txt")];
     files.into_iter().flat_map(str::lines).filter(|line| !line.starts_with('#'))
 }
 

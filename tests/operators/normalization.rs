@@ -59,7 +59,7 @@ fn constant_values_give_zeros() {
 
 #[test]
 fn squares_that_overflow_the_dtype_give_a_spread_of_1() {
-    for (dtype, mean, spread) in [("f16", 300.0, 5.0), ("f32", 0.0, 1e25)] {
+    for (dtype, mean, spread) in [("f16", 300.0, 5.0), ("f32", 0.0, 1e25), ("f32", 1e36, 1e35)] {
         let value = |index| mean + spread * noise(index);
         for_each_kind(dtype, value, |tensors, count| {
             tensors
@@ -72,6 +72,21 @@ fn squares_that_overflow_the_dtype_give_a_spread_of_1() {
             results(&format!("rms_norm input={dtype}:2x500 normalized_shape=500"), |_, index| value(index))
         {
             assert_close(&[tensors.get("out").unwrap().iter().map(|out| out * out).sum()], &[1000.0], 0.01);
+        }
+    }
+}
+
+#[test]
+fn equal_values_with_an_epsilon_of_0_give_what_pytorch_gives() {
+    for (kind, is_nan) in
+        [("batch", false), ("instance", false), ("group", true), ("layer", true), ("rms", true)]
+    {
+        for tensors in results(&format!("normalization input=f32:2x3x4 kind={kind} epsilon=0"), |_, _| 0.0) {
+            assert!(
+                tensors.get("out").unwrap().iter().all(|out| if is_nan { out.is_nan() } else { *out == 0.0 }),
+                "{}",
+                tensors.problem()
+            );
         }
     }
 }

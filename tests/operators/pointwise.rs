@@ -103,6 +103,25 @@ fn a_negative_base_has_its_whole_powers() {
 }
 
 #[test]
+fn a_huge_base_does_not_overflow_on_the_way_to_its_power() {
+    for tensors in results("lrn input=f32:1x1x1 size=1 alpha=1", |_, _| 1e16) {
+        assert_close(&tensors.get("out").unwrap(), &[1e-8], 1e-5);
+    }
+}
+
+#[test]
+fn a_nan_bound_gives_nan() {
+    results("hardtanh self=f32:9 min_val=NaN", |_, _| 0.5)
+        .for_each(|it| assert!(it.get("out").unwrap().iter().all(|out| out.is_nan())));
+}
+
+#[test]
+fn a_shuffle_of_the_highest_rank_takes_few_steps() {
+    conforms("shuffle input=f32:1x1x1x1x1x1x1x100000 axis=7 groups=50000", 1);
+    conforms("shuffle input=f32:0x1x1x1x1x1x1x4000000000 axis=7 groups=2000000000", 1);
+}
+
+#[test]
 fn bad_arguments_are_named() {
     for (line, complaint) in [
         ("eltwise input=f32:4 activation=rellu", "activation is `rellu`"),
@@ -116,6 +135,7 @@ fn bad_arguments_are_named() {
         ("lrn input=f32:1x3x4 size=0", "size is 0"),
         ("lrn input=f32:1x3 size=3 within_channel=true", "input has shape [1, 3]"),
         ("shuffle input=f32:2x6 axis=1 groups=4", "groups is 4"),
+        ("cat tensors=f32:0+f16:2x3", "is f16"),
         ("cat tensors=f32:2x3+f32:2x4", "tensors has the shapes [2, 3] and [2, 4]"),
     ] {
         assert_refused(line, complaint);

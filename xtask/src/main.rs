@@ -113,7 +113,7 @@ fn lint() -> Result<()> {
 
 fn bench() -> Result<()> {
     cargo("bench --bench overhead")?;
-    ["workloads", "rowwise"].into_iter().try_for_each(|file| {
+    ["workloads", "others"].into_iter().try_for_each(|file| {
         cargo(&format!("run --release --package polyop-cli -- bench --file benches/{file}.txt"))
     })
 }

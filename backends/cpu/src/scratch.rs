@@ -15,7 +15,7 @@ thread_local! {
     static BUFFERS: RefCell<Vec<Option<Vec<CacheLine>>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// One of this thread's buffers, with whatever it last held. It grows to what is asked of it, which plans bound.
+/// One of this thread's buffers, with whatever it last held. It grows to what is asked of it.
 pub(crate) struct Scratch {
     lines: Vec<CacheLine>,
     slot: usize,

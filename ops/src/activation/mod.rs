@@ -118,6 +118,9 @@ impl Activation {
     pub fn reduced(self) -> (Function, [f64; 3]) {
         match self.function {
             Function::Selu => (Function::Elu, [1.673_263_242_354_377_3, 1.050_700_987_355_480_5, 1.0]),
+            Function::Clip if self.parameters.iter().any(|bound| bound.is_nan()) => {
+                (Function::Linear, [f64::NAN; 3])
+            }
             function => (function, self.parameters),
         }
     }

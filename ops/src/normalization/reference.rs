@@ -16,9 +16,9 @@ fn write(tensor: Option<ViewMut<'_>>, values: &[f64]) -> Result<()> {
     tensor.map_or(Ok(()), |mut tensor| tensor.assign_f64(values))
 }
 
-/// `1 / sqrt(variance + epsilon)`. As in PyTorch's batch norm, constant values with an epsilon of 0 get 0.
-fn inverse_spread(variance: f64, epsilon: f64, is_own: bool) -> f64 {
-    if is_own && variance == 0.0 && epsilon == 0.0 { 0.0 } else { (variance + epsilon).sqrt().recip() }
+/// `1 / sqrt(variance + epsilon)`. If it `spares` them, equal values with an epsilon of 0 get 0.
+fn inverse_spread(variance: f64, epsilon: f64, spares: bool) -> f64 {
+    if spares && variance == 0.0 && epsilon == 0.0 { 0.0 } else { (variance + epsilon).sqrt().recip() }
 }
 
 /// The mean of `term(element, its statistic, its channel)` for each statistic.
@@ -61,8 +61,10 @@ pub(super) fn forward(shape: &Shape, mut it: normalization::Operands<'_>) -> Res
         }
     }
 
-    let invstd: Vec<_> =
-        variance.iter().map(|&variance| inverse_spread(variance, it.epsilon, is_own)).collect();
+    let invstd: Vec<_> = variance
+        .iter()
+        .map(|&variance| inverse_spread(variance, it.epsilon, is_own && shape.kind.spares_equal_values()))
+        .collect();
     let normalized = (0..x.len())
         .map(|i| (shape.locate(i), i))
         .map(|((s, c), i)| (x[i] - mean[s]) * invstd[s] * gamma[c] + beta[c]);

@@ -89,7 +89,7 @@ fn combine<V: Vector, T: Element>(
                     Mul => a * b,
                     Div => a / b,
                     Max => a.max(b),
-                    Min => V::zero() - (V::zero() - a).max(V::zero() - b),
+                    Min => a.if_at_most(b, a, b.if_less(a, b, a + b)),
                     _ => a + b,
                 }
             },

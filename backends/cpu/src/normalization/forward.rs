@@ -69,7 +69,7 @@ impl Generic for Call<'_, '_, '_> {
                     if !saves_invstd {
                         save(variance, 1);
                     }
-                    variance.iter_mut().for_each(|variance| *variance = inverse_spread(*variance, eps));
+                    variance.iter_mut().for_each(|variance| *variance = inverse_spread(plan, *variance, eps));
                     let invstd = variance;
                     if saves_invstd {
                         save(invstd, 1);

@@ -53,10 +53,13 @@ fn settle([sum, squares]: [f64; 2], n: f64) -> (f64, f64, bool) {
     )
 }
 
-/// As in PyTorch, constant values with an eps of 0 get 0.
 #[inline(always)]
-fn inverse_spread(variance: f64, eps: f64) -> f64 {
-    if (variance == 0.0) & (eps == 0.0) { 0.0 } else { (variance + eps).sqrt().recip() }
+fn inverse_spread(plan: &Plan, variance: f64, eps: f64) -> f64 {
+    if plan.spares_equal_values & (variance == 0.0) & (eps == 0.0) {
+        0.0
+    } else {
+        (variance + eps).sqrt().recip()
+    }
 }
 
 /// What rounding to a lane takes from `mean`, times `slope`. An infinite slope must not turn none of it into NaN.

@@ -68,6 +68,7 @@ pub(crate) struct Plan {
     /// Whether the kind is `layer` or `rms`, whose images are rows, and whether it is not `rms`.
     pub(super) by_rows: bool,
     pub(super) is_centered: bool,
+    pub(super) spares_equal_values: bool,
     /// How many images, or stretches of rows, leave two numbers for each channel, to be summed at the end.
     pub(super) records: usize,
     pub(super) recorded_images: usize,
@@ -151,6 +152,7 @@ impl Plan {
             unit,
             by_rows,
             is_centered: shape.kind != NormalizationKind::Rms,
+            spares_equal_values: shape.kind.spares_equal_values(),
             records,
             recorded_images,
             // Only a gradient reads two tensors.

@@ -28,7 +28,7 @@ struct Windows {
 template <class R>
 OUT_OF_LINE R power(R base, R beta) {
     // Every model's.
-    return beta == R(0.75) ? 1 / sqrt(base * sqrt(base)) : pow(base, -beta);
+    return beta == R(0.75) ? 1 / (sqrt(base) * sqrt(sqrt(base))) : pow(base, -beta);
 }
 
 template <class F, class R = Real<F>, class I = Index<F>>

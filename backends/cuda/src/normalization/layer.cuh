@@ -7,7 +7,7 @@ template <class I>
 struct Job {
     Divisor<I> plane, channels, unit, image;
     // `is_own` if the statistics are the input's own, and `is_invstd` if a spread is that and not a variance.
-    I function, is_centered, is_own, is_invstd;
+    I function, is_centered, is_own, is_invstd, spares_equal_values;
 };
 
 template <class I>

@@ -21,7 +21,7 @@ KERNEL normalize_lines(const Element<F>* x, Element<F>* y, const R* gamma, const
         return;
     }
 
-    Statistics<R> own(total, sweep.positions * F::LANES, eps);
+    Statistics<R> own(total, sweep.positions * F::LANES, eps, sweep.spares_equal_values);
     if (share.part == 0 && share.leads()) {
         if (save_mean) save_mean[share.line] = own.mean;
         if (save_spread) save_spread[share.line] = sweep.is_invstd ? own.invstd : own.variance;

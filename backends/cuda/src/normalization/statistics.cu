@@ -13,7 +13,7 @@ KERNEL statistics(const R* weight, const R* bias, R* sums, R* running_mean, R* r
     if (channel >= sizes.lines || sizes.tile.member() != 0) return;
 
     R count = sizes.count;
-    auto [mean, variance, invstd] = Statistics(total, count, eps);
+    auto [mean, variance, invstd] = Statistics(total, count, eps, true);
     if (running_mean) {
         running_mean[channel] = retention * running_mean[channel] + momentum * mean;
         running_var[channel] = retention * running_var[channel] + momentum * (count / (count - 1)) * variance;

@@ -47,7 +47,7 @@ template <class R>
 struct Statistics {
     R mean, variance, invstd;
 
-    INLINE Statistics(const Moments<R, 1>& total, R count, R eps) {
+    INLINE Statistics(const Moments<R, 1>& total, R count, R eps, bool spares_equal_values) {
         mean = total.center[0] + total.residue[0];
         variance = total.squares[0] / count;
         invstd = 1 / sqrt(variance + eps);
@@ -55,8 +55,7 @@ struct Statistics {
             invstd = SHRINK / sqrt(-variance);
             variance = -variance / SHRINK / SHRINK;
         }
-        // As in PyTorch, constant values with an eps of 0 get 0.
-        if (variance == 0 && eps == 0) invstd = 0;
+        if (spares_equal_values && variance == 0 && eps == 0) invstd = 0;
     }
 };
 

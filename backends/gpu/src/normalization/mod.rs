@@ -73,7 +73,8 @@ impl Layer {
         } = self.arranged;
         let divisors =
             [inner, channels, unit, outer * channels * inner].map(|size| Size::Divisor(size.max(1)));
-        let flags = [kind != NormalizationKind::Rms, is_own, invstd].map(|flag| usize::from(flag).into());
+        let flags = [kind != NormalizationKind::Rms, is_own, invstd, kind.spares_equal_values()]
+            .map(|flag| usize::from(flag).into());
         divisors.into_iter().chain([function(activation)]).chain(flags).collect()
     }
 

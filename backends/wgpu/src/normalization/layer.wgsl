@@ -12,4 +12,5 @@ struct Job {
     // Whether the statistics are the input's own, and whether a spread is the invstd and not a variance.
     is_own: u32,
     is_invstd: u32,
+    spares_equal_values: u32,
 }

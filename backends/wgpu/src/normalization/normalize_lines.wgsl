@@ -21,7 +21,7 @@ fn normalize_lines() {
         return;
     }
 
-    let own = statistics_of(total, sizes.positions * LANES, arguments.scalars.w);
+    let own = statistics_of(total, sizes.positions * LANES, arguments.scalars.w, sizes.job.spares_equal_values != 0u);
     if share.part == 0u && share.leads {
         write_save_mean(share.line, 0u, own.mean);
         write_save_spread(share.line, 0u, select(own.variance, own.invstd, sizes.job.is_invstd != 0u));

@@ -16,7 +16,7 @@ fn statistics() {
 
     let retention = arguments.scalars.x;
     let momentum = arguments.scalars.y;
-    let own = statistics_of(total, sizes.count, arguments.scalars.z);
+    let own = statistics_of(total, sizes.count, arguments.scalars.z, true);
     if has_running_mean() {
         let not_a_number = from_bits(vec4(~0u));
         let unbiased = select(f32(sizes.count) / f32(sizes.count - 1u) * own.variance, not_a_number, sizes.count == 1u);

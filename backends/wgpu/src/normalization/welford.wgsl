@@ -76,12 +76,11 @@ struct Statistics {
     invstd: vec4f,
 }
 
-fn statistics_of(total: Partial, count: u32, eps: f32) -> Statistics {
+fn statistics_of(total: Partial, count: u32, eps: f32, spares_equal_values: bool) -> Statistics {
     let share = total.squares / f32(count);
     let variance = select(rounded(-share / SHRINK) / SHRINK, share, is_plain(total.squares));
     let invstd = select(SHRINK * inverseSqrt(-share), inverseSqrt(share + eps), is_plain(total.squares));
-    // As in PyTorch, constant values with an eps of 0 get 0.
-    let is_flat = (magnitude(variance) == vec4u()) & vec4(eps == 0.0);
+    let is_flat = (magnitude(variance) == vec4u()) & vec4(spares_equal_values && eps == 0.0);
     return Statistics(total.center + total.residue, variance, select(invstd, vec4f(), is_flat));
 }
 

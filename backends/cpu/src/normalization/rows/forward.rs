@@ -42,7 +42,7 @@ pub(crate) fn forward<V: Vector, T: Element>(
         let measured = |row: usize, sums| {
             let x = input.slice(row * len, len);
             let (mean, variance) = measure::<V, T>(x, sums, plan.is_centered);
-            let invstd = inverse_spread(variance, eps);
+            let invstd = inverse_spread(plan, variance, eps);
             for (saved, value) in saved.into_iter().zip([mean, if saves_invstd { invstd } else { variance }])
             {
                 saved.inspect(|saved| saved.set(row, Element::from_f64(value)));

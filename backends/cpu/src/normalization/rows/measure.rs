@@ -81,8 +81,12 @@ pub(super) fn measure<V: Vector, T: Element>(
         );
         mean += center.to_f64();
     }
+    // Sums of finite values can overflow f32 too.
+    if is_centered && !mean.is_finite() {
+        mean = (0..x.len()).map(|at| x.get(at).to_f64()).sum::<f64>() / n;
+    }
     // Squares overflow f32 from 2e19 on, long before the standard deviation does.
-    if variance.is_infinite() && mean.is_finite() {
+    if !variance.is_finite() && mean.is_finite() {
         variance = (0..x.len()).map(|at| (x.get(at).to_f64() - mean).powi(2)).sum::<f64>() / n;
     }
     (mean, variance)
