@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from . import onednn_products
 from .layer import Layer
 from .onednn import BLOCKED, Declined, OneDnn
 
@@ -41,7 +42,12 @@ def polyop(layer: Layer, threads: int) -> Ways:
 
     polyop.set_num_threads(threads)
     operator = getattr(polyop.ops, layer.name)
-    arguments = [polyop.from_dlpack(it) if torch.is_tensor(it) else it for it in layer.arguments.values()]
+    arguments = [
+        (polyop.constant if name in layer.constants else polyop.from_dlpack)(it)
+        if torch.is_tensor(it)
+        else it
+        for name, it in layer.arguments.items()
+    ]
     out, expected = operator(*arguments), layer.aten(*layer.arguments.values())
     ours, theirs = (it[0] if isinstance(it, tuple) else it for it in (out, expected))
     error = (torch.from_dlpack(ours).float() - theirs.float()).norm() / theirs.float().norm()
@@ -51,6 +57,9 @@ def polyop(layer: Layer, threads: int) -> Ways:
 
 def onednn(layer: Layer, _threads: int) -> Ways:
     library = OneDnn(os.environ["DNNL_LIBRARY"])
+    if layer.is_product:
+        yield from (onednn_products.prepare(library, layer, chooses) for chooses in (False, True))
+        return
     # A CPU has kernels for one size of block. For the other, oneDNN takes seconds in its reference code.
     wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
     can_block = layer.input.dim() in BLOCKED and any(it in layer.name for it in ("pool", "batch", "lrn"))
@@ -71,12 +80,17 @@ def onnx_node(layer: Layer) -> tuple[str | None, list[str], dict[str, Any]]:
             if "max" in layer.name
             else ("AveragePool", [], windows | {"count_include_pad": 1})
         )
+    if layer.name == "convolution":
+        kernel, strides, padding = layer.windows()
+        windows = {"kernel_shape": kernel, "strides": strides, "pads": padding * 2, "group": given["groups"]}
+        return "ConvTranspose" if given["transposed"] else "Conv", ["weight", "bias"], windows
     nodes: dict[str, tuple[str | None, list[str], dict[str, Any]]] = {
         "native_batch_norm": ("BatchNormalization", ["weight", "bias", "running_mean", "running_var"], {}),
         "adaptive_avg_pool2d": ("GlobalAveragePool", [], {}),
         "native_layer_norm": ("LayerNormalization", ["weight", "bias"], {}),
         "rms_norm": ("RMSNormalization", ["weight"], {}),
         "_softmax": ("Softmax", [], {"axis": given.get("dim")}),
+        "linear": ("Gemm", ["weight", "bias"], {"transB": 1}),
         "gelu": ("Gelu", [], {}),
         "tanh": ("Tanh", [], {}),
         "lrn": ("LRN", [], {"size": given.get("size")}),

@@ -18,13 +18,15 @@ def _value(kind: str, text: str) -> Any:
         return _tensor(text)
     items = [{"true": True, "false": False}.get(item, item) for item in text.split(",")]
     convert = bool if "bool" in kind else float if "float" in kind else int
-    return [convert(item) for item in items] if kind.startswith("List") else convert(items[0])
+    return [convert(item) for item in items] if "List" in kind else convert(items[0])
 
 
 class Layer:
     def __init__(self, line: str) -> None:
         self.name, *words = line.split()
         texts = dict(word.split("=") for word in words)
+        self.constants = {name for name, text in texts.items() if text.endswith(":constant")}
+        self.is_product = self.name.startswith(("linear", "convolution"))
         torch.manual_seed(0)
         self.arguments: dict[str, Any]
         if self.name == "lrn":
@@ -47,11 +49,12 @@ class Layer:
             self.arguments["indices"] = forward(self.input, *self.windows())[1]
 
     def windows(self) -> tuple[list[int], list[int], list[int]]:
-        """The kernel, strides and padding of a pooling. An adaptive one must be global."""
+        """The kernel, strides and padding of a pooling or a convolution. An adaptive one must be global."""
         sizes = list(self.input.shape[2:])
         if "adaptive" in self.name:
             return sizes, sizes, [0] * len(sizes)
-        kernel, stride = self.arguments["kernel_size"], self.arguments.get("stride", [])
+        kernel = self.arguments.get("kernel_size") or list(self.arguments["weight"].shape[2:])
+        stride = self.arguments.get("stride", [])
         padding = self.arguments.get("padding", [0])
         kernel, stride, padding = (
             (it * len(sizes))[: len(sizes)] for it in (kernel, stride or kernel, padding)
@@ -59,6 +62,9 @@ class Layer:
         return kernel, stride, padding
 
     def output_shape(self) -> list[int]:
+        if self.is_product:
+            out = self.arguments.get("grad_output")
+            return list((self.aten(*self.arguments.values()) if out is None else out).shape)
         if "pool" not in self.name:
             return list(self.input.shape)
         sizes = zip(self.input.shape[2:], *self.windows(), strict=True)
@@ -83,6 +89,9 @@ def label(line: str) -> str:
     windows = [
         key[0] + texts[key]
         for key in ("kernel_size", "stride", "padding", "group", "groups", "dim")
-        if texts.get(key, "0") not in ("0", "-1")
+        if texts.get(key, "0") not in ("0", "-1") and (key, texts[key]) != ("groups", "1")
     ]
+    if name.startswith(("linear", "convolution")):
+        parts[0] = name.replace("convolution", "deconv" if texts.get("transposed") == "true" else "conv")
+        windows.insert(0, "w" + texts["weight"].split(":")[1].replace("x", "×"))
     return " ".join(filter(None, [*parts, "last" if layout else "", *windows]))

@@ -20,6 +20,8 @@ QUERY_ARGUMENT = 255
 TYPES = {torch.float16: 1, torch.bfloat16: 2, torch.float32: 3}
 # Channels in blocks of 8 and of 16, by rank.
 BLOCKED = {3: (69, 56), 4: (102, 78), 5: (142, 121)}
+# A memory descriptor, and memory of that form.
+Described = tuple[c_void_p, c_void_p]
 
 
 class Declined(Exception):
@@ -30,7 +32,7 @@ class _Argument(ctypes.Structure):
     _fields_ = (("role", c_int), ("memory", c_void_p))
 
 
-def _dims(values: Sequence[int]) -> Any:
+def dims(values: Sequence[int]) -> Any:
     return (c_int64 * 12)(*values)
 
 
@@ -58,6 +60,7 @@ class OneDnn:
         self.library = ctypes.CDLL(library)
         self.library.dnnl_primitive_desc_query_md.restype = c_void_p
         self.library.dnnl_memory_desc_get_size.restype = c_size_t
+        self.kept: list[Any] = []
         self.engine = self.create("engine_create", 1, c_size_t(0))
         self.stream = self.create("stream_create", self.engine, 1)
 
@@ -68,13 +71,13 @@ class OneDnn:
         return created
 
     def describe(self, like: Any, shape: Sequence[int], tag: int | None) -> c_void_p:
-        head = len(shape), _dims(shape), TYPES[like.dtype]
+        head = len(shape), dims(shape), TYPES[like.dtype]
         if tag:
             return self.create("memory_desc_create_with_tag", *head, tag)
         dense = torch.empty(shape, device="meta")
         if not like.is_contiguous():
             dense = dense.movedim(1, -1).contiguous().movedim(-1, 1)
-        return self.create("memory_desc_create_with_strides", *head, _dims(dense.stride()))
+        return self.create("memory_desc_create_with_strides", *head, dims(dense.stride()))
 
     def primitives(self, layer: Layer, x: c_void_p, y: c_void_p) -> list[c_void_p]:
         """The layer's primitive descriptor, after that of the forward pass if it is a gradient."""
@@ -90,7 +93,7 @@ class OneDnn:
         else:
             kernel, strides, padding = layer.windows()
             family, forward = "pooling", [MAXIMUM if "max" in layer.name else AVERAGE, x, y]
-            gradient, rest = forward, [_dims(it) for it in (strides, kernel, [], padding, padding)]
+            gradient, rest = forward, [dims(it) for it in (strides, kernel, [], padding, padding)]
         first = self.create(
             f"{family}_forward_primitive_desc_create", self.engine, kind, *forward, *rest, None
         )
@@ -103,19 +106,37 @@ class OneDnn:
             ),
         ]
 
+    def memory(self, descriptor: c_void_p, dtype: Any) -> c_void_p:
+        """Positive values, which live as long as this object."""
+        count = self.library.dnnl_memory_desc_get_size(descriptor) // dtype.itemsize
+        self.kept.append(torch.rand(count + 1).add_(0.5).to(dtype))
+        return self.create("memory_create", descriptor, self.engine, c_void_p(self.kept[-1].data_ptr()))
+
+    def wanted(self, primitive: c_void_p, role: int) -> c_void_p | None:
+        """The descriptor of a primitive's argument, if it has that one."""
+        found = c_void_p(self.library.dnnl_primitive_desc_query_md(primitive, QUERY_ARGUMENT, role))
+        return found if found and self.library.dnnl_memory_desc_get_size(found) else None
+
+    def are_equal(self, a: c_void_p, b: c_void_p) -> bool:
+        return bool(self.library.dnnl_memory_desc_equal(a, b))
+
+    def step(self, primitive: c_void_p, memories: dict[int, c_void_p]) -> tuple[Any, ...]:
+        arguments = (_Argument * len(memories))(*(_Argument(*item) for item in memories.items()))
+        return self.create("primitive_create", primitive), self.stream, len(memories), arguments
+
+    def reorder(self, source: Described, destination: Described) -> tuple[Any, ...]:
+        ends = source[0], self.engine, destination[0], self.engine
+        primitive = self.create("reorder_primitive_desc_create", *ends, None)
+        return self.step(primitive, {SOURCE: source[1], DESTINATION: destination[1]})
+
+    def execute(self, steps: list[tuple[Any, ...]]) -> None:
+        for arguments in steps:
+            if self.library.dnnl_primitive_execute(*arguments):
+                raise Declined("primitive_execute")
+
     def prepare(self, layer: Layer, tag: int | None) -> Callable[[], object]:
         """In the caller's layout, or in the blocked one of `tag` with the reorders on the clock."""
-        x, kept = layer.input, []
-
-        def memory(descriptor: c_void_p, dtype: Any) -> c_void_p:
-            count = self.library.dnnl_memory_desc_get_size(descriptor) // dtype.itemsize
-            kept.append(torch.rand(count + 1).add_(0.5).to(dtype))
-            return self.create("memory_create", descriptor, self.engine, c_void_p(kept[-1].data_ptr()))
-
-        def step(descriptor: c_void_p, memories: dict[int, c_void_p]) -> tuple[Any, ...]:
-            arguments = (_Argument * len(memories))(*(_Argument(*item) for item in memories.items()))
-            return self.create("primitive_create", descriptor), self.stream, len(memories), arguments
-
+        x = layer.input
         shapes = [x.shape, layer.output_shape()]
         own, callers = ([self.describe(x, shape, it) for shape in shapes] for it in (tag, None))
         *earlier, last = self.primitives(layer, *own)
@@ -125,31 +146,20 @@ class OneDnn:
         def bind(descriptor: c_void_p) -> dict[int, c_void_p]:
             used = {}
             for role in (*sides, *PER_CHANNEL, WORKSPACE):
-                wanted = c_void_p(self.library.dnnl_primitive_desc_query_md(descriptor, QUERY_ARGUMENT, role))
-                if wanted and self.library.dnnl_memory_desc_get_size(wanted):
+                if wanted := self.wanted(descriptor, role):
                     if role not in memories:
-                        memories[role] = memory(wanted, x.dtype if role in sides else torch.float32)
+                        memories[role] = self.memory(wanted, x.dtype if role in sides else torch.float32)
                     used[role] = memories[role]
             return used
 
-        def execute(steps: list[tuple[Any, ...]]) -> None:
-            for arguments in steps:
-                if self.library.dnnl_primitive_execute(*arguments):
-                    raise Declined("primitive_execute")
-
         # The forward pass leaves the gradient its workspace and statistics.
-        execute([step(descriptor, bind(descriptor)) for descriptor in earlier])
+        self.execute([self.step(descriptor, bind(descriptor)) for descriptor in earlier])
         used = bind(last)
-        steps = [step(last, used)]
+        steps = [self.step(last, used)]
         for role in sides.keys() & used.keys() if tag else ():
-            ends = [
-                (callers[sides[role]], memory(callers[sides[role]], x.dtype)),
-                (own[sides[role]], used[role]),
-            ]
-            is_read = role in (SOURCE, DIFF_DESTINATION)
-            (source, read), (destination, written) = ends if is_read else ends[::-1]
-            reorder = self.create(
-                "reorder_primitive_desc_create", source, self.engine, destination, self.engine, None
-            )
-            steps.insert(0 if is_read else len(steps), step(reorder, {SOURCE: read, DESTINATION: written}))
-        return lambda: (execute(steps), kept)  # type: ignore[func-returns-value]
+            theirs = callers[sides[role]], self.memory(callers[sides[role]], x.dtype)
+            if role in (SOURCE, DIFF_DESTINATION):
+                steps.insert(0, self.reorder(theirs, (own[sides[role]], used[role])))
+            else:
+                steps.append(self.reorder((own[sides[role]], used[role]), theirs))
+        return lambda: self.execute(steps)

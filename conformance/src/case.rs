@@ -144,7 +144,12 @@ impl Case {
                 if let Some(name) = actual.first_disturbed(&inputs)? {
                     return Err(Error::invalid(name, "was written where it must not be"));
                 }
-                expected.iter().try_for_each(|expected| expected.compare(&actual))
+                expected.iter().try_for_each(|expected| {
+                    expected.compare(
+                        &actual,
+                        self.family.tolerance_of(config, registry, &inputs, expected.name).transpose()?,
+                    )
+                })
             };
             match run() {
                 Ok(()) => runs += 1,
@@ -180,7 +185,10 @@ pub(crate) fn precision(dtype: DType) -> (f64, f64) {
 struct Expected {
     name: &'static str,
     values: Vec<f64>,
-    slack: Vec<f64>,
+    tolerance: Tolerance,
+    /// The [`precision`] of its dtype if that is a float, and the spacing of the accumulator.
+    spacing: Option<(f64, f64)>,
+    rounding: f64,
 }
 
 impl Expected {
@@ -200,32 +208,29 @@ impl Expected {
             let result = parameter
                 .overwritten_by()
                 .map_or(name, |result| problem.schema().parameters()[result].name());
-            let slack = match case.family.tolerance(registry, inputs, result, &values)? {
-                Tolerance::Roundings(roundings) if dtype.is_float() => {
-                    let ((spacing, tiniest), (rounding, _)) = (precision(dtype), precision(accumulator));
-                    values
-                        .iter()
-                        .zip(roundings)
-                        .map(|(value, count)| spacing * value.abs() + tiniest + count * rounding)
-                        .collect()
-                }
-                _ => vec![0.0; values.len()],
-            };
-            Ok(Self { name, values, slack })
+            let (spacing, rounding) = (dtype.is_float().then(|| precision(dtype)), precision(accumulator).0);
+            let tolerance = case.family.tolerance(registry, inputs, result, &values)?;
+            Ok(Self { name, values, tolerance, spacing, rounding })
         });
         expected.collect()
     }
 
-    fn compare(&self, actual: &Tensors) -> Result<()> {
+    fn compare(&self, actual: &Tensors, own: Option<Tolerance>) -> Result<()> {
+        let slack = |at: usize| match (own.as_ref().unwrap_or(&self.tolerance), self.spacing) {
+            (Tolerance::Roundings(counts), Some((spacing, tiniest))) => {
+                spacing * self.values[at].abs() + tiniest + counts[at] * self.rounding
+            }
+            _ => 0.0,
+        };
         let agrees = |found: f64, wanted: f64, slack: f64| {
             found == wanted
                 || (found.is_nan() && wanted.is_nan())
                 || (wanted.is_finite() && (found - wanted).abs() <= slack)
         };
         let found = actual.get(self.name)?;
-        let mut wrong = (0..found.len()).filter(|&at| !agrees(found[at], self.values[at], self.slack[at]));
+        let mut wrong = (0..found.len()).filter(|&at| !agrees(found[at], self.values[at], slack(at)));
         let Some(at) = wrong.next() else { return Ok(()) };
-        let (wanted, slack, count) = (self.values[at], self.slack[at], wrong.count() + 1);
+        let (wanted, slack, count) = (self.values[at], slack(at), wrong.count() + 1);
         let complaint = format!(
             "has {:?} at element {at}, not {wanted:?} ± {slack:.1e} ({count} of {} are wrong)",
             found[at],

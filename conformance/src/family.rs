@@ -1,9 +1,9 @@
 //! What the driver needs to know of each family of operators.
 
-use polyop_handle::{Result, TensorSpec};
+use polyop_handle::{Config, Result, TensorSpec};
 use polyop_ops::{Activation, Attribute, Problem, Registry, Schema, Value};
 
-use crate::{Case, Tensors, copy, draw::Draw, elementwise, lrn, normalization, pooling, softmax};
+use crate::{Case, Tensors, copy, draw::Draw, elementwise, lrn, normalization, pooling, products, softmax};
 
 /// What a call must at least do, for benchmarks to divide by time.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +39,17 @@ pub(crate) trait Family {
         expected: &[f64],
     ) -> Result<Tolerance>;
 
+    /// The tolerance of an implementation that states one of its own.
+    fn tolerance_of(
+        &self,
+        _: &Config,
+        _: &Registry,
+        _inputs: &Tensors,
+        _name: &str,
+    ) -> Option<Result<Tolerance>> {
+        None
+    }
+
     /// False for a problem that only the CPU has to take.
     fn is_for_gpus(&self, _: &Problem) -> bool {
         true
@@ -62,6 +73,13 @@ pub(crate) fn of(schema: &Schema) -> Option<&'static dyn Family> {
         | "pooling_backward"
         | "adaptive_pooling"
         | "adaptive_pooling_backward" => Some(&pooling::Pooling),
+        "gemm"
+        | "inner_product"
+        | "inner_product_backward"
+        | "conv"
+        | "conv_backward"
+        | "deconv"
+        | "deconv_backward" => Some(&products::Products),
         _ => None,
     }
 }

@@ -12,6 +12,7 @@ mod family;
 mod lrn;
 mod normalization;
 mod pooling;
+mod products;
 mod softmax;
 mod tensors;
 

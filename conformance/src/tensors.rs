@@ -38,10 +38,12 @@ impl Guarded {
     }
 
     fn view(&self) -> Result<View<'_>> {
-        self.bytes
-            .view()
-            .slice(0, self.start()..self.bytes.len(), 1)?
-            .reinterpret(self.spec.dtype(), *self.spec.layout())
+        self.view_in(self.bytes.view())
+    }
+
+    /// The elements in a copy of the bytes.
+    fn view_in<'a>(&self, bytes: View<'a>) -> Result<View<'a>> {
+        bytes.slice(0, self.start()..self.bytes.len(), 1)?.reinterpret(self.spec.dtype(), *self.spec.layout())
     }
 
     fn view_mut(&mut self, layout: Layout) -> Result<ViewMut<'_>> {
@@ -156,10 +158,10 @@ impl Tensors {
         call: impl FnOnce(&mut [Value<'_>]) -> Result<R>,
     ) -> Result<R> {
         if self.problem.device() == Device::Cpu {
-            return self.lend(call);
+            return self.lend(registry, call);
         }
         let mut there = self.moved(registry, self.problem.device())?;
-        let result = there.lend(call);
+        let result = there.lend(registry, call);
         *self = there.moved(registry, Device::Cpu)?;
         result
     }
@@ -170,15 +172,32 @@ impl Tensors {
         Ok(Self { problem: self.problem.clone(), all: all.collect::<Result<_>>()? })
     }
 
-    fn lend<R>(&mut self, call: impl FnOnce(&mut [Value<'_>]) -> Result<R>) -> Result<R> {
-        let mut arguments = Vec::new();
-        for (tensors, argument) in self.all.iter_mut().zip(self.problem.arguments()) {
+    fn lend<R>(
+        &mut self,
+        registry: &Registry,
+        call: impl FnOnce(&mut [Value<'_>]) -> Result<R>,
+    ) -> Result<R> {
+        let frozen =
+            |it: &Guarded| it.moved(registry, it.bytes.device()).map(|copy| copy.bytes.into_constant());
+        let frozen = |tensors: &Vec<Guarded>| {
+            tensors.iter().map(|it| it.spec.is_constant().then(|| frozen(it)).transpose()).collect()
+        };
+        let (constants, mut arguments) =
+            (self.all.iter().map(frozen).collect::<Result<Vec<Vec<_>>>>()?, Vec::new());
+        for ((tensors, constants), argument) in
+            self.all.iter_mut().zip(&constants).zip(self.problem.arguments())
+        {
             arguments.push(match argument.operands().first() {
                 None => Passed::Value(argument.value()),
                 Some(first) if first.is_writable() => Passed::Written(
                     tensors.iter_mut().map(|it| it.view_mut(*it.spec.layout())).collect::<Result<_>>()?,
                 ),
-                Some(_) => Passed::Read(tensors.iter().map(Guarded::view).collect::<Result<_>>()?),
+                Some(_) => {
+                    let views = tensors.iter().zip(constants).map(|(it, constant)| {
+                        it.view_in(constant.as_ref().map_or(it.bytes.view(), Tensor::view))
+                    });
+                    Passed::Read(views.collect::<Result<_>>()?)
+                }
             });
         }
         call(&mut self.problem.schema().values(&mut arguments))

@@ -52,6 +52,7 @@ impl FromStr for Isa {
 pub struct Config {
     implementation: Option<u32>,
     max_isa: Option<Isa>,
+    forbids_winograd: bool,
 }
 
 impl Config {
@@ -60,7 +61,7 @@ impl Config {
 
     /// Leaves every choice to the library.
     pub const fn new() -> Self {
-        Self { implementation: None, max_isa: None }
+        Self { implementation: None, max_isa: None, forbids_winograd: false }
     }
 
     /// Demands one implementation index. If it declines the problem, Make fails.
@@ -75,6 +76,18 @@ impl Config {
     pub const fn with_max_isa(mut self, isa: Isa) -> Self {
         self.max_isa = Some(isa);
         self
+    }
+
+    /// Allows or forbids Winograd's convolution, which is faster and less exact. By default it is allowed.
+    #[must_use]
+    pub const fn with_winograd(mut self, allowed: bool) -> Self {
+        self.forbids_winograd = !allowed;
+        self
+    }
+
+    /// Whether Winograd's convolution may be chosen.
+    pub const fn allows_winograd(&self) -> bool {
+        !self.forbids_winograd
     }
 
     /// The implementation index demanded, if any.

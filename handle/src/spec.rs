@@ -6,7 +6,7 @@ use crate::{DType, Device, Error, Layout, Result};
 
 /// A tensor's dtype, layout and device. It dereferences to the [`Layout`].
 ///
-/// Its text form, which leaves out the device, is `dtype:shape[:strides][:unaligned]`: `f32:8x3x32x32`,
+/// Its text form, which leaves out the device, is `dtype:shape[:strides][:unaligned][:constant]`: `f32:8x3x32x32`,
 /// `bf16:8x3x32x32:channels_last`, `f32:4x5:1,4`, `i64:scalar`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TensorSpec {
@@ -14,13 +14,14 @@ pub struct TensorSpec {
     dtype: DType,
     device: Device,
     aligned: bool,
+    constant: bool,
 }
 
 impl TensorSpec {
     /// An aligned tensor on the CPU.
     #[inline]
     pub const fn new(dtype: DType, layout: Layout) -> Self {
-        Self { layout, dtype, device: Device::Cpu, aligned: true }
+        Self { layout, dtype, device: Device::Cpu, aligned: true, constant: false }
     }
 
     /// The same with another dtype.
@@ -45,6 +46,18 @@ impl TensorSpec {
     #[must_use]
     pub const fn with_aligned(self, aligned: bool) -> Self {
         Self { aligned, ..self }
+    }
+
+    /// The same as a view of a [`Constant`](crate::Constant), or of any other tensor.
+    #[must_use]
+    pub const fn with_constant(self, constant: bool) -> Self {
+        Self { constant, ..self }
+    }
+
+    /// Whether it is a [`Constant`](crate::Constant), or a view of one.
+    #[inline]
+    pub const fn is_constant(&self) -> bool {
+        self.constant
     }
 
     /// The type of the elements.
@@ -108,7 +121,8 @@ impl fmt::Display for TensorSpec {
             (_, true) => f.write_str(":channels_last")?,
             _ => write!(f, ":{}", join(self.strides(), ","))?,
         }
-        f.write_str(if self.aligned { "" } else { ":unaligned" })
+        f.write_str(if self.aligned { "" } else { ":unaligned" })?;
+        f.write_str(if self.constant { ":constant" } else { "" })
     }
 }
 
@@ -121,8 +135,9 @@ impl FromStr for TensorSpec {
         }
         let malformed =
             || Error::invalid(&format!("`{text}`"), "is no tensor like f32:8x3x32x32[:channels_last]");
-        let unaligned = text.strip_suffix(":unaligned");
-        let mut parts = unaligned.unwrap_or(text).splitn(3, ':');
+        let constant = text.strip_suffix(":constant");
+        let unaligned = constant.unwrap_or(text).strip_suffix(":unaligned");
+        let mut parts = unaligned.or(constant).unwrap_or(text).splitn(3, ':');
         let (dtype, shape) = parts.next().zip(parts.next()).ok_or_else(malformed)?;
         let shape = if shape == "scalar" { Vec::new() } else { numbers(shape, 'x').ok_or_else(malformed)? };
         let layout = match parts.next() {
@@ -131,6 +146,7 @@ impl FromStr for TensorSpec {
             Some(strides) => Layout::new(&shape, &numbers(strides, ',').ok_or_else(malformed)?),
         }?;
         let dtype: DType = dtype.parse()?;
-        Ok(Self::new(dtype, layout).with_aligned(unaligned.is_none() || dtype.size_in_bytes() == 1))
+        let spec = Self::new(dtype, layout).with_constant(constant.is_some());
+        Ok(spec.with_aligned(unaligned.is_none() || dtype.size_in_bytes() == 1))
     }
 }

@@ -18,6 +18,7 @@ mod operator;
 mod plan;
 pub mod pooling;
 mod problem;
+pub mod products;
 mod rearranging;
 mod registry;
 pub mod softmax;
@@ -51,7 +52,7 @@ macro_rules! families {
         }
     };
 }
-families!(copying, batch_norm, pooling, normalization, elementwise, softmax, lrn, rearranging);
+families!(copying, batch_norm, pooling, normalization, elementwise, softmax, lrn, rearranging, products);
 
 /// What the expansion of [`operator!`] needs. Not part of the API.
 #[doc(hidden)]

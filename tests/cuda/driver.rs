@@ -8,6 +8,7 @@ use polyop::{
     cuda::{Lent, LentMut, Stream},
     ops::MaxPool1d,
 };
+use polyop_conformance::Case;
 
 const GPU: Device = Device::Cuda(0);
 
@@ -20,11 +21,14 @@ fn on_mock(settings: &[(&str, &str)], work: impl FnOnce() -> Result<()>) -> Opti
     static BUILD: Once = Once::new();
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
     BUILD.call_once(|| {
-        let mut compiler = Command::new("cc");
-        compiler
-            .args(["-shared", "-fPIC", "-D_GNU_SOURCE", "tests/cuda/mock_driver.c", "-o"])
-            .arg(folder.join("libcuda.so"));
-        assert!(compiler.status().unwrap().success());
+        for (source, library) in [("mock_driver.c", "libcuda.so"), ("mock_cublaslt.c", "libmock_cublaslt.so")]
+        {
+            let mut compiler = Command::new("cc");
+            compiler
+                .args(["-shared", "-fPIC", "-D_GNU_SOURCE", &format!("tests/cuda/{source}"), "-o"])
+                .arg(folder.join(library));
+            assert!(compiler.status().unwrap().success());
+        }
     });
     let mut test = Command::new(std::env::current_exe().unwrap());
     test.args(["--exact", std::thread::current().name().unwrap()]).envs(settings.iter().copied());
@@ -136,4 +140,37 @@ fn a_failed_launch_is_an_error() {
         ErrorKind::Device,
         ["max_pool1d: CUDA failed to launch", "CUDA_LAUNCH_BLOCKING"],
     );
+}
+
+#[test]
+fn cublaslt_is_told_the_layouts_that_gemm_has() {
+    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("libmock_cublaslt.so");
+    on_mock(&[("POLYOP_CUBLASLT", library.to_str().unwrap())], || {
+        let (registry, mut served) = (polyop::registry(), 0);
+        let problem = registry.parse("mm self=f32:3x4 mat2=f32:4x5", GPU)?;
+        assert_eq!(registry.make(&problem, &Config::new())?.implementation().index(), 0);
+        for seed in 0..400 {
+            let case = Case::generate(registry, registry.schema("gemm")?, GPU, seed)?;
+            // The mock runs no kernel, so nothing can be staged.
+            if !case.problem().to_string().contains("unaligned") {
+                served += case
+                    .verify(registry, &[Config::new().with_implementation(1)])
+                    .unwrap_or_else(|failure| panic!("{failure}"));
+            }
+        }
+        assert!(served > 30, "{served}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_missing_cublaslt_is_an_error_only_if_it_is_demanded() {
+    on_mock(&[("POLYOP_CUBLASLT", "/nowhere")], || {
+        let problem = polyop::registry().parse("mm self=f32:3x4 mat2=f32:4x5", GPU)?;
+        let error = polyop::registry().make(&problem, &Config::new().with_implementation(1)).unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Unsupported && error.to_string().contains("pip install nvidia-cublas")
+        );
+        polyop::registry().make(&problem, &Config::new()).map(drop)
+    });
 }

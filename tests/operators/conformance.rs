@@ -8,10 +8,14 @@ use polyop_emulator::Model;
 
 use crate::{conform, devices, emulated, everywhere};
 
-/// Lines of the benchmarks' workloads.
-fn workloads() -> impl Iterator<Item = &'static str> {
+/// Lines of the benchmarks' workloads: the products, or the others.
+fn workloads(products: bool) -> impl Iterator<Item = &'static str> {
     let files = [include_str!("../../benches/workloads.txt"), include_str!("../../benches/others.txt")];
-    files.into_iter().flat_map(str::lines).filter(|line| !line.starts_with('#'))
+    let is_product = |line: &str| ["linear", "conv", "bmm"].iter().any(|name| line.starts_with(name));
+    files
+        .into_iter()
+        .flat_map(str::lines)
+        .filter(move |line| !line.starts_with('#') && is_product(line) == products)
 }
 
 fn generated(device: Device, cores: bool, seeds: u64) -> impl Iterator<Item = Case> {
@@ -126,14 +130,22 @@ fn results_have_the_same_bits_on_1_2_3_and_8_threads() {
     let shared_groups = [
         "native_batch_norm input=f32:5x3x200x200 training=true momentum=0.1 eps=1e-5",
         "native_batch_norm input=f64:3000x1100 training=true momentum=0.1 eps=1e-5",
+        "linear input=f32:150x4100 weight=f32:130x4100",
+        "linear input=bf16:2x900 weight=bf16:1000x900",
+        "conv_backward grad_output=f32:2x32x50x50 input=f32:2x20x52x52 weight=f32:32x20x3x3",
+        "conv input=f32:1x3x120x120 weight=f32:32x3x5x5 strides=2",
+        "conv_backward grad_output=f32:2x80x40x40:channels_last input=f32:2x80x42x42:channels_last weight=f32:80x1x3x3 groups=80",
     ];
-    let layers = workloads().chain(shared_groups).map(parsed).filter(|case| case.work().bytes < 60 << 20);
+    let layers =
+        workloads(false).chain(shared_groups).map(parsed).filter(|case| case.work().bytes < 60 << 20);
     for case in layers.chain(generated(Device::Cpu, true, 400).filter(|case| case.work().bytes > 200_000)) {
         let inputs = case.tensors(registry()).unwrap();
         for config in configs(registry(), case.problem().schema(), Device::Cpu, isa_levels().unwrap()) {
             let runs = handles.each_ref().map(|handle| {
                 let mut tensors = inputs.duplicate().unwrap();
-                tensors.call(registry(), handle, &config).unwrap();
+                // An implementation above index 0 may decline, and then leaves them all as they were.
+                let result = tensors.call(registry(), handle, &config);
+                assert!(result.is_ok() || config.implementation() != Some(0), "{case}: {result:?}");
                 tensors
             });
             assert!(runs.iter().all(|run| run.bytes().unwrap() == runs[0].bytes().unwrap()), "{case}");
@@ -156,7 +168,7 @@ fn large_dense_f32_problems_need_a_workspace_under_5_percent_of_the_input() {
         "normalization_backward grad_output=f32:8x64x56x56 input=f32:8x64x56x56 kind=batch mean=f32:64 variance=f32:64 activation=relu output_mask=false,true,true",
         "lrn input=f32:8x96x55x55:channels_last size=5 within_channel=true",
     ];
-    for (problem, config) in workloads().chain(awkward).flat_map(everywhere) {
+    for (problem, config) in workloads(false).chain(awkward).flat_map(everywhere) {
         let input = problem.argument("input").unwrap_or(&problem.arguments()[0]).operands()[0];
         // A GPU that has to find the maxima again keeps an index for each window.
         if problem.device() != Device::Cpu && problem.schema().name() == "pooling_backward" {
@@ -167,5 +179,17 @@ fn large_dense_f32_problems_need_a_workspace_under_5_percent_of_the_input() {
             input.dtype() != polyop::DType::F32 || workspace * 20 < input.size_in_bytes(),
             "{workspace} bytes for {problem}"
         );
+    }
+}
+
+#[test]
+fn no_layers_product_needs_a_workspace_larger_than_its_input_weight_and_output() {
+    for line in workloads(true) {
+        let plan =
+            registry().make(&registry().parse(line, Device::Cpu).unwrap(), &polyop::Config::new()).unwrap();
+        let tensors =
+            ["input", "weight", "out", "grad_output", "self"].map(|name| plan.problem().argument(name));
+        let bytes: usize = tensors.into_iter().flatten().map(|it| it.operands()[0].size_in_bytes()).sum();
+        assert!(plan.workspace_size_in_bytes() <= bytes, "{line}");
     }
 }

@@ -135,3 +135,16 @@ fn the_other_backward_operators_are_the_gradients_of_theirs() {
         check(&format!("{name} input=f64:1x6x3x2 {arguments}"), &backward, &["input"]);
     }
 }
+
+#[test]
+fn the_products_backward_operators_are_the_gradients_of_theirs() {
+    let geometry = "strides=2,1 padding_begin=1,0 padding_end=0,2 dilation=1,2 groups=2";
+    for (name, shared, output) in [
+        ("inner_product", "input=f64:2x3x2 weight=f64:4x3x2".into(), "2x4"),
+        ("conv", format!("input=f64:2x2x5x4 weight=f64:4x1x3x2 {geometry}"), "2x4x2x4"),
+        ("deconv", format!("input=f64:2x2x2x4 weight=f64:2x2x3x2 {geometry} output_padding=1"), "2x4x5x5"),
+    ] {
+        let backward = format!("{name}_backward grad_output=f64:{output} {shared}");
+        check(&format!("{name} {shared} bias=f64:4"), &backward, &["input", "weight", "bias"]);
+    }
+}

@@ -6,6 +6,7 @@ mod gradients;
 mod normalization;
 mod pointwise;
 mod pooling;
+mod products;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -36,7 +37,10 @@ fn everywhere(line: &str) -> Vec<(Problem, Config)> {
     let on = |&device| registry().parse(line, device).and_then(|problem| problem.completed()).unwrap();
     let with_configs = |problem: Problem| {
         let configs = configs(registry(), problem.schema(), problem.device(), isa_levels().unwrap());
-        configs.into_iter().map(move |config| (problem.clone(), config))
+        // Only index 0 has to take every problem.
+        let runs =
+            |config: &Config| config.implementation() == Some(0) || registry().make(&problem, config).is_ok();
+        Vec::from_iter(configs.into_iter().filter(runs).map(|config| (problem.clone(), config)))
     };
     devices().iter().map(on).filter(is_promised).flat_map(with_configs).collect()
 }

@@ -8,6 +8,7 @@ mod lrn;
 mod machine;
 mod normalization;
 mod pooling;
+mod products;
 mod scratch;
 mod simd;
 mod softmax;
@@ -30,11 +31,11 @@ impl Backend for Cpu {
 
     fn register(&self, registry: &Registry) -> Result<()> {
         macro_rules! kernels {
-            ($($Op:ident: $Kernel:ty,)*) => {
-                $(registry.register::<ops::$Op, $Kernel>(DeviceType::Cpu, Implementation::new(0, "simd"))?;)*
+            ($index:literal $name:literal: $($Op:ident: $Kernel:ty,)*) => {
+                $(registry.register::<ops::$Op, $Kernel>(DeviceType::Cpu, Implementation::new($index, $name))?;)*
             };
         }
-        kernels! {
+        kernels! { 0 "simd":
             Copy: copy::Copier,
             NativeBatchNorm: normalization::Plan,
             NativeBatchNormBackward: normalization::Plan,
@@ -52,6 +53,19 @@ impl Backend for Cpu {
             AdaptivePooling: pooling::Forward,
             PoolingBackward: pooling::Backward,
             AdaptivePoolingBackward: pooling::Backward,
+            Gemm: products::Plan<false>,
+            InnerProduct: products::Plan<false>,
+            InnerProductBackward: products::Plan<false>,
+            Conv: products::Plan<false>,
+            ConvBackward: products::Plan<false>,
+            Deconv: products::Plan<false>,
+            DeconvBackward: products::Plan<false>,
+        }
+        kernels! { 1 "winograd":
+            Conv: products::Plan<true>,
+            ConvBackward: products::Plan<true>,
+            Deconv: products::Plan<true>,
+            DeconvBackward: products::Plan<true>,
         }
         Ok(())
     }

@@ -1,10 +1,12 @@
-//! Small buffers that each thread keeps, for what a task holds in cache.
+//! Buffers that each thread keeps, for what a task holds in cache.
 //!
 //! They are not part of the workspace, whose size must not depend on the number of threads.
 
 use std::cell::RefCell;
 
 use bytemuck::{Pod, Zeroable};
+
+use crate::span::SpanMut;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -44,6 +46,16 @@ impl Scratch {
         let mut arrays =
             self.lines.chunks_mut(lines).map(|lines| &mut bytemuck::cast_slice_mut(lines)[..len]);
         std::array::from_fn(|_| arrays.next().expect("there are lines for N arrays"))
+    }
+
+    /// Spans of these lengths, each starting on a cache line.
+    pub(crate) fn cut<T: Pod, const N: usize>(&mut self, lens: [usize; N]) -> [SpanMut<'_, T>; N] {
+        let whole = |len: &usize| len.next_multiple_of(size_of::<CacheLine>() / size_of::<T>());
+        let ([all], mut end) = (self.arrays(lens.iter().map(whole).sum()).map(SpanMut::new), 0);
+        lens.map(|len| {
+            end += whole(&len);
+            all.slice(end - whole(&len), len)
+        })
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::{marker::PhantomData, ops::Deref};
 
-use polyop_handle::{Element, Result, ViewMut};
+use polyop_handle::{Device, Element, Result, Tensor, ViewMut};
 
 /// Elements to read.
 #[derive(Clone, Copy)]
@@ -22,6 +22,17 @@ pub(crate) struct SpanMut<'a, T>(Span<'a, T>);
 #[inline(never)]
 fn out_of_bounds() -> ! {
     panic!("a kernel reached outside its span")
+}
+
+/// Asks for the cache line at any address.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    let _ = address;
 }
 
 impl<'a, T: Copy> Span<'a, T> {
@@ -67,14 +78,7 @@ impl<'a, T: Copy> Span<'a, T> {
     /// another does this in the second, or memory would stand idle meanwhile.
     #[inline(always)]
     pub(crate) fn prefetch(self, at: usize) {
-        // SAFETY: SSE is part of x86-64, and a prefetch never faults.
-        #[cfg(all(target_arch = "x86_64", not(miri)))]
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(
-                self.first.wrapping_add(at).cast(),
-            );
-        }
-        let _ = at;
+        prefetch(self.first.wrapping_add(at));
     }
 
     /// As [`Self::prefetch`], for `len` elements.
@@ -148,6 +152,27 @@ impl<'a, T> Deref for SpanMut<'a, T> {
     }
 }
 
+/// All that lies from a tensor's lowest element to its highest, for any thread. Kernels keep out of the gaps between elements.
+pub(crate) struct Extent<'a, T>(Span<'a, T>);
+
+// SAFETY: it only reads elements that nothing writes while they are borrowed.
+unsafe impl<T: Sync> Sync for Extent<'_, T> {}
+
+impl<'a, T: Element> Extent<'a, T> {
+    /// Empty if there is no tensor.
+    pub(crate) fn of<S>(tensor: Option<&'a Tensor<S>>) -> Self {
+        let Some(tensor) = tensor.filter(|tensor| !tensor.is_empty()) else { return Self(Span::new(&[])) };
+        assert!(tensor.dtype() == T::DTYPE && tensor.is_aligned() && tensor.device() == Device::Cpu);
+        let (first, extent) = (tensor.as_raw().memory.address().cast::<T>(), tensor.extent());
+        Self(Span { first: first.wrapping_offset(extent.start), len: extent.len(), borrow: PhantomData })
+    }
+
+    #[inline(always)]
+    pub(crate) fn span(&self) -> Span<'a, T> {
+        self.0
+    }
+}
+
 /// An output that tasks on several threads write, each in its own elements, which need not be contiguous.
 pub(crate) struct Shared<'a, T>(SpanMut<'a, T>);
 
@@ -155,6 +180,11 @@ pub(crate) struct Shared<'a, T>(SpanMut<'a, T>);
 unsafe impl<T: Send> Sync for Shared<'_, T> {}
 
 impl<'a, T: Element> Shared<'a, T> {
+    /// The [`Extent`] of a tensor in any layout.
+    pub(crate) fn spanning(tensor: &'a mut ViewMut<'_>) -> Self {
+        Self(SpanMut(Extent::of(Some(tensor)).0))
+    }
+
     /// The elements of a dense tensor, if there is one.
     pub(crate) fn of(tensor: Option<&'a mut ViewMut<'_>>) -> Result<Option<Self>> {
         tensor.map(|tensor| tensor.as_mut_slice().map(Self::new)).transpose()

@@ -33,6 +33,7 @@ pub(crate) struct Gpu {
     pub device: Device,
     pub driver: Box<dyn Driver>,
     default_stream: OnceCell<Stream>,
+    pub cublaslt: OnceCell<crate::cublaslt::Handle>,
     functions: Mutex<HashMap<Variant, Function>>,
     /// Memory that was dropped while one of its streams was being captured.
     pub unreleased: Mutex<Vec<Claims>>,
@@ -61,7 +62,14 @@ pub fn attach(driver: Box<dyn Driver>) -> Device {
 impl Gpu {
     fn new(device: Device, driver: Box<dyn Driver>) -> &'static Self {
         let (functions, unreleased) = Default::default();
-        Box::leak(Box::new(Self { device, driver, default_stream: OnceCell::new(), functions, unreleased }))
+        Box::leak(Box::new(Self {
+            device,
+            driver,
+            default_stream: OnceCell::new(),
+            cublaslt: OnceCell::new(),
+            functions,
+            unreleased,
+        }))
     }
 
     /// Opens the device, if this is its first use.

@@ -1,7 +1,7 @@
 //! The seam below which the back end allocates, copies and launches. NVIDIA's driver is behind it, or the emulator.
 
 use polyop_gpu::Machine;
-use polyop_handle::{Device, Result};
+use polyop_handle::{Device, Error, Result};
 
 use crate::source::Source;
 
@@ -36,6 +36,11 @@ pub trait Driver: Send + Sync + 'static {
 
     /// Compiles and loads a kernel.
     fn load(&self, source: &Source) -> Result<Function>;
+
+    /// Does `work`, which calls a library of NVIDIA's, in the device's context.
+    fn for_library(&self, _work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        Err(Error::unsupported("the device", "runs none of NVIDIA's libraries"))
+    }
 
     /// Queues `blocks` blocks of `threads`, with the bytes of each parameter, of which there are at most 16.
     unsafe fn launch(

@@ -10,8 +10,8 @@ use crate::{
     memory::{address_of, claim},
 };
 
-/// Eight tensors, the sizes and four scalars.
-const MOST_PARAMETERS: usize = 13;
+/// Eight tensors, the sizes and five scalars.
+const MOST_PARAMETERS: usize = 14;
 
 pub struct Launch {
     device: Device,

@@ -1,5 +1,6 @@
 //! The CUDA back end: `.cu` kernels that NVRTC compiles for the device at hand, launched as `polyop-gpu` plans them.
 
+mod cublaslt;
 mod device;
 mod driver;
 mod interop;
@@ -7,14 +8,15 @@ mod launch;
 mod memory;
 mod nvidia;
 mod nvrtc;
+mod search;
 mod source;
 mod stream;
 
 use device::Gpu;
 pub use interop::{Lent, LentMut, share_with_any_stream};
-pub use nvrtc::search_packages_in;
 use polyop_handle::{Device, DeviceType, Result, Tensor, TensorSpec, View, ViewMut};
-use polyop_ops::{Backend, DeviceInfo, Registry};
+use polyop_ops::{Backend, DeviceInfo, Implementation, Registry, ops::Gemm};
+pub use search::search_packages_in;
 pub use stream::Stream;
 
 /// What tests need in order to stand in for a GPU, and to compile kernels without one.
@@ -37,7 +39,12 @@ impl Backend for Cuda {
     }
 
     fn register(&self, registry: &Registry) -> Result<()> {
-        polyop_gpu::register::<Self>(registry)
+        polyop_gpu::register::<Self>(registry)?;
+        // It has yet to pass conformance on a real GPU.
+        registry.register::<Gemm, cublaslt::CublasLt>(
+            DeviceType::Cuda,
+            Implementation::new(1, "cublaslt").on_request_only(),
+        )
     }
 
     fn devices(&self) -> Result<Vec<DeviceInfo>> {

@@ -247,6 +247,10 @@ impl Driver for Nvidia {
         Ok(Function(function.expose_provenance()))
     }
 
+    fn for_library(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.beside_captures(work)
+    }
+
     unsafe fn launch(
         &self,
         function: Function,

@@ -137,7 +137,7 @@ pub struct Work {
 pub struct Arguments<'a> {
     /// One for each slot of the variant. They are not empty.
     pub tensors: &'a [Option<View<'a>>],
-    /// At most 4.
+    /// At most 5.
     pub scalars: &'a [f64],
     /// The caller's stream, or `None` for the device's default.
     pub stream: Option<&'a dyn Stream>,

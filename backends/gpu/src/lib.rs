@@ -10,6 +10,7 @@ mod launch;
 mod lrn;
 mod normalization;
 mod pooling;
+mod products;
 mod softmax;
 mod sweep;
 mod tile;
@@ -47,6 +48,13 @@ pub fn register<G: Gpu>(registry: &Registry) -> Result<()> {
         AdaptivePooling: pooling::Forward<G>,
         PoolingBackward: pooling::Backward<G>,
         AdaptivePoolingBackward: pooling::Backward<G>,
+        Gemm: products::Plan<G>,
+        InnerProduct: products::Plan<G>,
+        InnerProductBackward: products::Plan<G>,
+        Conv: products::Plan<G>,
+        ConvBackward: products::Plan<G>,
+        Deconv: products::Plan<G>,
+        DeconvBackward: products::Plan<G>,
     }
     Ok(())
 }
@@ -60,6 +68,7 @@ pub fn variants(machine: &Machine) -> Vec<Variant> {
         elementwise::variants,
         softmax::variants,
         lrn::variants,
+        products::variants,
     ]
     .map(|family| family(machine))
     .concat();

@@ -17,7 +17,7 @@ const COMMANDS: usize = 64;
 const ALLOCATED_BYTES: usize = 64 << 20;
 
 /// The room for one dispatch's arguments: a multiple of every device's alignment.
-pub(crate) const ARGUMENT_BYTES: usize = 512;
+pub(crate) const ARGUMENT_BYTES: usize = 768;
 
 pub(crate) enum Command {
     Dispatch { pipeline: Arc<Pipeline>, bindings: wgpu::BindGroup, grid: [u32; 2] },

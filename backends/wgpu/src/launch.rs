@@ -17,7 +17,7 @@ use crate::{
 
 /// Where the fields of the kernels' `Arguments` start, in words.
 const SCALARS: usize = 8;
-const BLOCKS: usize = 12;
+const BLOCKS: usize = 13;
 const SIZES: usize = 16;
 
 const ABSENT: u32 = u32::MAX;

@@ -1050,3 +1050,226 @@ def cat(tensors: Sequence[TensorLike], dim: int = 0, *, out: Out = None, impleme
     Returns:
         out: Channels-last if all the tensors are.
     """
+
+def gemm(a: TensorLike, b: TensorLike, c: TensorLike | None = None, alpha: float = 1.0, beta: float = 1.0, trans_a: bool = False, trans_b: bool = False, activation: str = 'identity', *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """`activation(alpha·a·b + beta·c)`. Dimensions before the last two are a batch, in which `a` and `b` broadcast.
+
+    Args:
+        a: Floats, … × M × K.
+        b: … × K × N. A constant is packed only once.
+        c: It broadcasts to the output.
+        alpha: If it is 0, not even a NaN of the product counts.
+        beta: If it is 0, `c` is not read.
+        trans_a: Whether `a` is … × K × M.
+        trans_b: Whether `b` is … × N × K.
+        activation: The last step.
+
+    Returns:
+        out: … × M × N.
+    """
+
+def inner_product(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None, activation: str = 'identity', *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """`activation(Σ input·weight + bias)`, summed over all but the first dimension of each.
+
+    Args:
+        input: Floats, N × C × up to 3 spatial dimensions.
+        weight: OC × the same sizes. A constant is packed only once.
+        bias: One for each of the OC channels.
+        activation: The last step.
+
+    Returns:
+        out: N × OC.
+    """
+
+def inner_product_backward(grad_output: TensorLike, input: TensorLike, weight: TensorLike, output_mask: Sequence[bool] = (True, True, True), *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """The gradients of `inner_product`.
+
+    Args:
+        grad_output: The gradient of `out` before the activation.
+        input: That of the forward call.
+        weight: That of the forward call.
+        output_mask: Which of the three gradients to compute.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+        grad_weight: The weight's shape and dtype.
+        grad_bias: One for each channel of the output.
+    """
+
+def conv(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None, strides: int | Sequence[int] = 1, padding_begin: int | Sequence[int] = 0, padding_end: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: str = 'identity', residual: TensorLike | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """`activation(convolution + bias + residual)`.
+
+    Args:
+        input: Floats, N × C × 1 to 3 spatial dimensions.
+        weight: OC × C/groups × the kernel. A constant is packed only once.
+        bias: One for each of the OC channels.
+        strides: The distance between windows.
+        padding_begin: The zeros before each spatial dimension of a convolution's input. A deconvolution cuts as many off its output.
+        padding_end: Likewise, after it.
+        dilation: The distance between taps.
+        groups: The channels are cut into this many parts, which don't meet.
+        activation: The last step.
+        residual: The output's shape.
+
+    Returns:
+        out: N × OC × one for each window.
+    """
+
+def conv_backward(grad_output: TensorLike, input: TensorLike, weight: TensorLike, strides: int | Sequence[int] = 1, padding_begin: int | Sequence[int] = 0, padding_end: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, output_mask: Sequence[bool] = (True, True, True), *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """The gradients of `conv`.
+
+    Args:
+        grad_output: The gradient of `out` before the activation.
+        input: That of the forward call.
+        weight: That of the forward call.
+        strides: The distance between windows.
+        padding_begin: The zeros before each spatial dimension of a convolution's input. A deconvolution cuts as many off its output.
+        padding_end: Likewise, after it.
+        dilation: The distance between taps.
+        groups: The channels are cut into this many parts, which don't meet.
+        output_mask: Which of the three gradients to compute.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+        grad_weight: The weight's shape and dtype.
+        grad_bias: One for each channel of the output.
+    """
+
+def deconv(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None, strides: int | Sequence[int] = 1, padding_begin: int | Sequence[int] = 0, padding_end: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, output_padding: int | Sequence[int] = 0, activation: str = 'identity', *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """`activation(transposed convolution + bias)`: each element of the input adds a window to the output.
+
+    Args:
+        input: Floats, N × C × 1 to 3 spatial dimensions.
+        weight: C × OC/groups × the kernel. A constant is packed only once.
+        bias: One for each of the OC channels.
+        strides: The distance between windows.
+        padding_begin: The zeros before each spatial dimension of a convolution's input. A deconvolution cuts as many off its output.
+        padding_end: Likewise, after it.
+        dilation: The distance between taps.
+        groups: The channels are cut into this many parts, which don't meet.
+        output_padding: Lengthens the output at its end, by less than the stride or the dilation.
+        activation: The last step.
+
+    Returns:
+        out: N × OC × the spatial dimensions.
+    """
+
+def deconv_backward(grad_output: TensorLike, input: TensorLike, weight: TensorLike, strides: int | Sequence[int] = 1, padding_begin: int | Sequence[int] = 0, padding_end: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, output_padding: int | Sequence[int] = 0, output_mask: Sequence[bool] = (True, True, True), *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """The gradients of `deconv`.
+
+    Args:
+        grad_output: The gradient of `out` before the activation.
+        input: That of the forward call.
+        weight: That of the forward call.
+        strides: The distance between windows.
+        padding_begin: The zeros before each spatial dimension of a convolution's input. A deconvolution cuts as many off its output.
+        padding_end: Likewise, after it.
+        dilation: The distance between taps.
+        groups: The channels are cut into this many parts, which don't meet.
+        output_padding: That of the forward call.
+        output_mask: Which of the three gradients to compute.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+        grad_weight: The weight's shape and dtype.
+        grad_bias: One for each channel of the output.
+    """
+
+def mm(self: TensorLike, mat2: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `mm`.
+
+    Args:
+        self: Floats, M × K.
+        mat2: K × N.
+
+    Returns:
+        out: M × N.
+    """
+
+def bmm(self: TensorLike, mat2: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `bmm`.
+
+    Args:
+        self: Floats, B × M × K.
+        mat2: B × K × N.
+
+    Returns:
+        out: B × M × N.
+    """
+
+def addmm(self: TensorLike, mat1: TensorLike, mat2: TensorLike, beta: float = 1.0, alpha: float = 1.0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `addmm`: `beta·self + alpha·mat1·mat2`.
+
+    Args:
+        self: It broadcasts to M × N.
+        mat1: Floats, M × K.
+        mat2: K × N.
+        beta: If it is 0, `self` is not read.
+        alpha: The weight of the product.
+
+    Returns:
+        out: M × N.
+    """
+
+def matmul(self: TensorLike, other: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `matmul`. Batches broadcast, and a vector is a matrix whose added dimension the result lacks.
+
+    Args:
+        self: Floats, … × M × K, or K.
+        other: … × K × N, or K.
+
+    Returns:
+        out: … × M × N.
+    """
+
+def linear(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `linear`: `input·weightᵀ + bias`.
+
+    Args:
+        input: Floats, … × K.
+        weight: N × K, or K. A constant is packed only once.
+        bias: It broadcasts to the output.
+
+    Returns:
+        out: … × N.
+    """
+
+def convolution(input: TensorLike, weight: TensorLike, bias: TensorLike | None, stride: int | Sequence[int], padding: int | Sequence[int], dilation: int | Sequence[int], transposed: bool, output_padding: int | Sequence[int], groups: int, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `convolution`.
+
+    Args:
+        input: Floats, N × C × 1 to 3 spatial dimensions.
+        weight: OC × C/groups × the kernel, or if transposed C × OC/groups × the kernel. A constant is packed only once.
+        bias: One for each of the OC channels.
+        stride: The distance between windows.
+        padding: On both sides of each spatial dimension.
+        dilation: The distance between taps.
+        transposed: Whether it is a deconvolution.
+        output_padding: Lengthens a deconvolution's output at its end.
+        groups: The channels are cut into this many parts, which don't meet.
+
+    Returns:
+        out: N × OC × the spatial dimensions.
+    """
+
+def convolution_backward(grad_output: TensorLike, input: TensorLike, weight: TensorLike, bias_sizes: int | Sequence[int] | None, stride: int | Sequence[int], padding: int | Sequence[int], dilation: int | Sequence[int], transposed: bool, output_padding: int | Sequence[int], groups: int, output_mask: Sequence[bool], *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """PyTorch's `convolution_backward`.
+
+    Args:
+        grad_output: The gradient of `out`.
+        input: That of the forward call.
+        weight: That of the forward call.
+        bias_sizes: Not needed, since the weight tells.
+        stride: The distance between windows.
+        padding: On both sides of each spatial dimension.
+        dilation: The distance between taps.
+        transposed: Whether it is a deconvolution.
+        output_padding: Lengthens a deconvolution's output at its end.
+        groups: The channels are cut into this many parts, which don't meet.
+        output_mask: Which of the three gradients to compute.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+        grad_weight: The weight's shape and dtype.
+        grad_bias: One for each channel of the output.
+    """

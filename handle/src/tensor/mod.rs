@@ -4,6 +4,7 @@
 //! may read, and if it is [`Writable`], no two of them share a place and nothing else reaches them.
 
 mod access;
+mod constant;
 mod create;
 mod overlap;
 mod rearrange;
@@ -74,6 +75,10 @@ impl<S> Tensor<S> {
 
     /// The allocation that holds the elements, unless they are in memory that polyop does not own.
     pub fn buffer(&self) -> Option<&dyn Buffer> {
+        self.kept().map(|kept| &*kept.elements).or(self.own_buffer())
+    }
+
+    fn own_buffer(&self) -> Option<&dyn Buffer> {
         // SAFETY: the buffer lives as long as its elements, which this tensor keeps alive or borrows.
         self.raw.memory.buffer.map(|buffer| unsafe { buffer.as_ref() })
     }
@@ -90,13 +95,6 @@ impl<S: Writable> Tensor<S> {
     #[inline]
     pub fn view_mut(&mut self) -> ViewMut<'_> {
         Tensor { raw: self.raw, holder: BorrowedMut(PhantomData) }
-    }
-}
-
-impl Tensor {
-    /// Gives up the right to write, for good.
-    pub fn into_constant(self) -> Constant {
-        Tensor { raw: self.raw, holder: Frozen(self.holder.0) }
     }
 }
 

@@ -72,6 +72,14 @@ impl<'a> Planner<'a> {
         self.add(T::schema(), T::erased(problem)).map(drop)
     }
 
+    /// As [`Self::call`], for a core that takes the place of the front's own, and has the same implementation indices.
+    pub(crate) fn call_instead_of<Own: Op, T: Op>(&mut self, problem: T::Problem) -> Result<()> {
+        if self.core == Own::schema() {
+            self.core = T::schema();
+        }
+        self.call::<T>(problem)
+    }
+
     /// A tensor in the workspace, for a front to pass between the operators that it calls.
     pub fn temporary(&mut self, name: &'static str, dtype: DType, layout: Layout) -> Result<Operand> {
         ensure!(layout.is_dense(), name, "must be dense in the workspace, not {layout:?}");

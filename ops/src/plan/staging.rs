@@ -16,7 +16,8 @@ impl Planner<'_> {
         for operand in shown.iter_mut().flat_map(Argument::operands_mut) {
             operand.required = None;
             if !operand.is_aligned() && schema != Copy::schema() {
-                operand.spec = operand.with_aligned(true).with_layout(operand.to_dense());
+                operand.spec =
+                    operand.with_aligned(true).with_constant(false).with_layout(operand.to_dense());
                 // Its place is not that of these elements, so it must never be bound.
                 operand.plan = 0;
             }
@@ -27,9 +28,7 @@ impl Planner<'_> {
         for (position, parameter) in schema.parameters.iter().enumerate() {
             let wishes = shown[position].operands().iter().zip(answered[position].operands());
             for (operand, (shown, answered)) in arguments[position].operands_mut().iter_mut().zip(wishes) {
-                let wanted = answered
-                    .required
-                    .map_or(shown.spec, |(dtype, layout)| shown.with_dtype(dtype).with_layout(layout));
+                let wanted = Operand { required: answered.required, ..*shown }.as_required();
                 if wanted == operand.spec || !operand.is_present() {
                     continue;
                 }

@@ -141,10 +141,10 @@ pub struct Geometry {
 
 /// An argument with one number for each spatial dimension, or one for all, and the name to blame.
 #[derive(Clone, Copy)]
-pub(super) struct PerAxis(pub &'static str, pub Ints);
+pub(crate) struct PerAxis(pub &'static str, pub Ints);
 
 impl PerAxis {
-    pub(super) fn expand(self, dims: usize, least: i64) -> Result<impl Iterator<Item = usize>> {
+    pub(crate) fn expand(self, dims: usize, least: i64) -> Result<impl Iterator<Item = usize>> {
         let Self(name, values) = self;
         let count = values.len();
         ensure!(

@@ -6,6 +6,7 @@ mod geometry;
 mod reference;
 mod sliding_fronts;
 
+pub(crate) use geometry::PerAxis;
 pub use geometry::{Axis, Geometry, Window};
 use polyop_handle::{DType, Result, ensure};
 

@@ -111,8 +111,10 @@ impl Argument {
     #[inline]
     fn fits(&self, value: &Value<'_>) -> bool {
         let same = |operand: &Operand, item| {
-            value.tensor(item).is_some_and(|it| it.spec == operand.spec)
-                && operand.writable == value.is_writable()
+            // A constant serves where any tensor would.
+            let serves =
+                |spec: &TensorSpec| *spec == operand.spec || spec.with_constant(false) == operand.spec;
+            value.tensor(item).is_some_and(|it| serves(&it.spec)) && operand.writable == value.is_writable()
         };
         match (self, value) {
             (Self::None, Value::None) | (Self::Scalar(_), Value::Scalar(_)) => true,

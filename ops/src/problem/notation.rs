@@ -49,6 +49,11 @@ impl Argument {
         }
         let overlaps = writable && specs.iter().any(|spec| spec.may_overlap_itself());
         ensure!(!overlaps, name, "overlaps itself, so it can't be written");
+        ensure!(
+            !writable || !specs.iter().any(TensorSpec::is_constant),
+            name,
+            "is a constant, so it can't be written"
+        );
         Ok(Self::tensors(
             parameter,
             position,

@@ -181,9 +181,9 @@ impl Operand {
     /// As [`Self::expect`], for a list of results called `name`.
     pub fn expect_list(results: &mut Vec<Self>, name: &'static str, specs: &[TensorSpec]) -> Result<()> {
         if results.is_empty() {
-            results.extend(
-                specs.iter().map(|&spec| Self::new(name, spec.with_aligned(true), Place::Missing, true)),
-            );
+            results.extend(specs.iter().map(|&spec| {
+                Self::new(name, spec.with_aligned(true).with_constant(false), Place::Missing, true)
+            }));
         }
         ensure!(
             results.len() == specs.len(),
@@ -228,6 +228,16 @@ impl Operand {
         layout
     }
 
+    /// What the kernel will get.
+    pub fn as_required(&self) -> TensorSpec {
+        match self.required {
+            Some((dtype, layout)) if (dtype, layout) != (self.dtype(), *self.layout()) => {
+                self.with_dtype(dtype).with_layout(layout).with_constant(false)
+            }
+            _ => self.spec,
+        }
+    }
+
     /// Asks for the contiguous layout.
     pub fn require_contiguous(&mut self) {
         self.require_layout(self.to_contiguous());
@@ -264,6 +274,11 @@ impl Operand {
         shape.splice(dim..=dim, [parts, rest]);
         strides.insert(dim, strides[dim].saturating_mul(rest as isize));
         Ok(self.rearranged((Layout::new(&shape, &strides)?, 0)))
+    }
+
+    /// Repeated to `shape`, by NumPy's rules.
+    pub fn broadcast(self, shape: &[usize]) -> Result<Self> {
+        Ok(self.rearranged((self.broadcast_to(shape)?, 0)))
     }
 
     /// Dimension `i` of the result is dimension `order[i]`.

@@ -14,22 +14,25 @@ use crate::{
 /// The lanes that wait in the first-level cache for their activation.
 const CHUNK: usize = 512;
 
+/// The least result, if that is all that the activation does. It then takes one instruction, in the kernel's own loop.
+pub(crate) fn floor(activation: Activation) -> Option<f64> {
+    activation
+        .is_identity()
+        .then_some(f64::NEG_INFINITY)
+        .or((activation == Activation::relu()).then_some(0.0))
+}
+
 /// How a kernel's values reach its output.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Epilogue {
     activation: Activation,
-    /// The least result, if that is all that the activation does. It then takes one instruction, in the kernel's own loop.
     floor: Option<f64>,
     pub store: Store,
 }
 
 impl Epilogue {
     pub(crate) fn new(activation: Activation, store: Store) -> Self {
-        let floor = activation
-            .is_identity()
-            .then_some(f64::NEG_INFINITY)
-            .or((activation == Activation::relu()).then_some(0.0));
-        Self { activation, floor, store }
+        Self { activation, floor: floor(activation), store }
     }
 
     pub(crate) fn is_simple(&self) -> bool {

@@ -49,6 +49,8 @@ pub(crate) trait Vector: Arithmetic {
     const LANES: usize;
     /// Whether it is one of the CPU's registers, rather than an array.
     const NATIVE: bool = false;
+    /// Whether it has [`Self::dot_pairs`], where the CPU [`has_pairs`].
+    const HAS_PAIRS: bool = false;
 
     /// Runs `kernel`, an `#[inline(always)]` closure, with this vector's instructions enabled.
     fn vectorize<R>(kernel: impl FnOnce() -> R) -> R;
@@ -64,6 +66,12 @@ pub(crate) trait Vector: Arithmetic {
     #[inline(always)]
     fn in_order(self) -> Self {
         self
+    }
+
+    /// `addend` plus two products, where each lane of `self` and `other` holds two bf16 values.
+    #[inline(always)]
+    fn dot_pairs(self, _other: Self, _addend: Self) -> Self {
+        unreachable!("this vector has no pairs")
     }
 
     /// The largest lane, if none is NaN.
@@ -188,6 +196,16 @@ pub(crate) fn is_present(isa: Isa) -> bool {
         #[cfg(target_arch = "aarch64")]
         Isa::Neon => fearless_simd::Level::new().as_neon().is_some(),
         _ => false,
+    }
+}
+
+/// Whether products of bf16 go through [`Vector::dot_pairs`]. The fallback does without instructions for it, so that every
+/// machine tests that way.
+pub(crate) fn has_pairs(isa: Isa) -> bool {
+    match isa {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 => std::arch::is_x86_feature_detected!("avx512bf16"),
+        _ => isa == Isa::Fallback,
     }
 }
 

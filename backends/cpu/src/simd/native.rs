@@ -14,6 +14,7 @@ pub(super) trait Level: Simd {
     type Floats: Pod + SimdInto<Self::f32s, Self> + From<Self::f32s>;
     /// The lanes as 16-bit floats.
     type Halves: Pod;
+    const HAS_PAIRS: bool = false;
 
     /// The token. Only a [`Native`] calls this, and one exists only where `dispatch` found the level.
     fn detected() -> Self;
@@ -25,6 +26,11 @@ pub(super) trait Level: Simd {
     #[inline(always)]
     fn in_order(self, value: Self::f32s) -> Self::f32s {
         value
+    }
+
+    #[inline(always)]
+    fn dot_pairs(self, _a: Self::f32s, _b: Self::f32s, _addend: Self::f32s) -> Self::f32s {
+        unreachable!("this level has no pairs")
     }
 
     fn widen_f16(self, halves: Self::Halves) -> Self::f32s;
@@ -221,6 +227,12 @@ impl<S: Level> Arithmetic for Native<S> {
 impl<S: Level> Vector for Native<S> {
     const LANES: usize = S::f32s::LEN;
     const NATIVE: bool = true;
+    const HAS_PAIRS: bool = S::HAS_PAIRS;
+
+    #[inline(always)]
+    fn dot_pairs(self, other: Self, addend: Self) -> Self {
+        Self(S::detected().dot_pairs(self.0, other.0, addend.0))
+    }
 
     #[inline(always)]
     fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {

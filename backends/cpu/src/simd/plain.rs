@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use polyop_handle::Element;
+use polyop_handle::{DType, Element};
 
 use super::{Arithmetic, Lane, MAX_LANES, ROOT_HALF, Vector, cast};
 
@@ -110,6 +110,15 @@ impl<A: Lane, const N: usize> Arithmetic for Plain<A, N> {
 
 impl<A: Lane, const N: usize> Vector for Plain<A, N> {
     const LANES: usize = N;
+    const HAS_PAIRS: bool = matches!(A::DTYPE, DType::F32);
+
+    #[inline]
+    fn dot_pairs(self, other: Self, addend: Self) -> Self {
+        let half = |pairs: Self, shift: u32| {
+            Self::each(|i| cast(f32::from_bits(cast::<A, f32>(pairs.0[i]).to_bits() << shift & 0xffff_0000)))
+        };
+        half(self, 16).mul_add(half(other, 16), half(self, 0).mul_add(half(other, 0), addend))
+    }
 
     #[inline]
     fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {

@@ -64,8 +64,10 @@ impl Level for Avx2 {
 impl Level for Avx512 {
     type Floats = __m512;
     type Halves = __m256i;
+    const HAS_PAIRS: bool = true;
 
     conversions! {
+        dot_pairs(a: Self::f32s, b: Self::f32s, addend: Self::f32s) -> Self::f32s = dot_pairs(a, b, addend);
         max_or_nan(a: Self::f32s, b: Self::f32s) -> Self::f32s =
             _mm512_mask_max_ps(b, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(b, b), b, a);
         at_least(value: Self::f32s, bound: Self::f32s) -> Self::f32s = _mm512_max_ps(bound, value);
@@ -105,6 +107,22 @@ impl Level for Avx512 {
         // SAFETY: `self` proves AVX-512.
         unsafe { stream(register, to) }
     }
+}
+
+/// In assembly, since the intrinsic could not be inlined into code that is compiled for CPUs without it.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn dot_pairs(a: __m512, b: __m512, mut sum: __m512) -> __m512 {
+    // SAFETY: it touches only these registers, and plans ask for it only where `has_pairs` found it.
+    #[cfg(not(miri))]
+    unsafe {
+        std::arch::asm!(
+            "vdpbf16ps {0}, {1}, {2}",
+            inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
 }
 
 /// The compiler keeps pieces of assembly in order, even empty ones. AVX-512 has registers enough to do without.

@@ -31,6 +31,8 @@ static jmp_buf scheduler;
 static void (*kernel)(const void* const*);
 static const void* const* parameters;
 static const char* fault;
+// Counts the turns in which every lane of a warp runs as far as it can.
+static unsigned turn;
 
 static void pause_in(State state) {
     Fiber& fiber = fibers[threadIdx.x];
@@ -76,6 +78,21 @@ unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned distance) {
     return fiber.word;
 }
 
+// `mma.m16n8k16`, with the fragments that the PTX manual gives each lane.
+void multiply_as_a_warp(const float* a, const float* b, float* sums) {
+    // A lane may bring its next fragments before another has read these.
+    static float lefts[2][16][16], rights[2][8][16];
+    unsigned group = threadIdx.x % WARP / 4, first = threadIdx.x % 4 * 2;
+    auto &left = lefts[turn % 2];
+    auto &right = rights[turn % 2];
+    for (int i = 0; i < 8; ++i) left[group + (i & 2) * 4][first + (i & 1) + (i & 4) * 2] = a[i];
+    for (int i = 0; i < 4; ++i) right[group][first + (i & 1) + (i & 2) * 4] = b[i];
+    __shfl_down_sync(~0u, 0, 0);
+    for (int term = 0; term < 16; ++term) {
+        for (int i = 0; i < 4; ++i) sums[i] += left[group + (i & 2) * 4][term] * right[first + (i & 1)][term];
+    }
+}
+
 // The compiler's checks report here.
 void __ubsan_handle_type_mismatch_v1() { fail("an access is misaligned, or at a null pointer"); }
 void __ubsan_handle_out_of_bounds() { fail("an index is outside its array"); }
@@ -94,6 +111,7 @@ static bool all_alike(const Fiber* first, unsigned count) {
 static void run_warp(unsigned first, unsigned order) {
     Fiber* warp = fibers + first;
     do {
+        ++turn;
         for (unsigned lane = 0; lane < WARP && !fault; ++lane) resume(first + ordered(order, lane, WARP));
         if (!fault && !all_alike(warp, WARP)) fault = "some threads of a warp miss a shuffle or a barrier";
         // Going upwards, each lane reads one that has not been overwritten.

@@ -17,6 +17,7 @@ extern "C" {
 extern Coordinate threadIdx, blockIdx, gridDim;
 void __syncthreads();
 unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned distance);
+void multiply_as_a_warp(const float* a, const float* b, float* sums);
 }
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
@@ -39,4 +40,18 @@ inline unsigned short float_to_f16(float value) { return __builtin_bit_cast(unsi
 inline float reciprocal(float value) {
     unsigned bits = __float_as_uint(1 / value);
     return __uint_as_float(bits & 0x7fffff ? bits | 1 : bits);
+}
+
+#define HAS_BF16_FRAGMENTS
+
+template <bool IS_BF16>
+inline void multiply_fragments(const unsigned (&a)[4], const unsigned (&b)[2], float* sums) {
+    float values[12];
+    for (int index = 0; index < 12; ++index) {
+        unsigned bits = (index < 8 ? a[index / 2] : b[index / 2 - 4]) >> index % 2 * 16 & 0xffff;
+        // f16 by its bits, since the host's conversion may be a call. Scaling by 2¹¹² moves the exponent, of denormals too.
+        float half = (bits & 0x7c00) == 0x7c00 ? f16_to_float(bits) : __uint_as_float((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112f;
+        values[index] = IS_BF16 ? __uint_as_float(bits << 16) : half;
+    }
+    multiply_as_a_warp(values, values + 8, sums);
 }

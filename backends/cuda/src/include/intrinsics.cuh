@@ -38,3 +38,32 @@ INLINE float reciprocal(float value) {
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(value));
     return inverse;
 }
+
+#if __CUDA_ARCH__ >= 800
+#define HAS_BF16_FRAGMENTS
+#endif
+
+// A warp adds the product of 16 × 16 and 16 × 8 halves to 16 × 8 sums. With g = lane / 4 and t = 2·(lane % 4), a lane holds
+// pairs of neighbours: of `a` at (g, t), (g + 8, t), (g, t + 8) and (g + 8, t + 8), of column g of `b` at t and t + 8, and
+// of the sums at (g, t) and (g + 8, t).
+template <bool IS_BF16>
+INLINE void multiply_fragments(const unsigned (&a)[4], const unsigned (&b)[2], float* sums) {
+#define SUMS "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+#if __CUDA_ARCH__ >= 800
+#define MMA(type)                                                                                                       \
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, " \
+                 "{%0, %1, %2, %3};" : SUMS : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+    if constexpr (IS_BF16) {
+        MMA("bf16");
+    } else {
+        MMA("f16");
+    }
+#undef MMA
+#else
+    _Pragma("unroll") for (int half = 0; half < 2; ++half) {
+        asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                     : SUMS : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
+    }
+#endif
+#undef SUMS
+}

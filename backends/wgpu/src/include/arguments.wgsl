@@ -7,6 +7,7 @@ struct Arguments {
     // Where in its binding each tensor's first element is.
     starts: array<vec4u, 2>,
     scalars: vec4f,
+    fifth_scalar: f32,
     // The grid is folded into two dimensions, and so may have more workgroups than these.
     blocks: u32,
     zero: u32,

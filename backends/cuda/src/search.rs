@@ -1,4 +1,4 @@
-//! Where NVRTC may be.
+//! Where NVIDIA's libraries may be, and how their functions are found.
 
 use std::{
     env,
@@ -18,18 +18,27 @@ pub fn search_packages_in(folders: impl IntoIterator<Item = PathBuf>) {
     lock(&PACKAGES).extend(folders);
 }
 
-pub(super) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-fn file_name(version: u32) -> String {
-    if cfg!(windows) { format!("nvrtc64_{version}0_0.dll") } else { format!("libnvrtc.so.{version}") }
-}
+/// A library: its name, what follows the version in its file on Windows, and the variable that can name the file.
+pub(crate) struct Wanted(&'static str, &'static str, &'static str);
+
+pub(crate) const NVRTC: Wanted = Wanted("nvrtc", "0_0", "POLYOP_NVRTC");
+pub(crate) const CUBLASLT: Wanted = Wanted("cublasLt", "", "POLYOP_CUBLASLT");
 
 /// The libraries to try, in order: on the loader's own path, in Python's packages, and in a toolkit.
-pub(super) fn candidates() -> Vec<PathBuf> {
+pub(crate) fn candidates(Wanted(name, suffix, setting): Wanted) -> Vec<PathBuf> {
+    let file_name = |version| {
+        if cfg!(windows) {
+            format!("{name}64_{version}{suffix}.dll")
+        } else {
+            format!("lib{name}.so.{version}")
+        }
+    };
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    if let Some(named) = variable("POLYOP_NVRTC") {
+    if let Some(named) = variable(setting) {
         return vec![named];
     }
     // An environment that is not activated still shows on the path, as its folder of programs.
@@ -56,3 +65,22 @@ pub(super) fn candidates() -> Vec<PathBuf> {
         .chain(files.filter(|file| file.is_file()))
         .collect()
 }
+
+/// Declares `Functions`: those of a library, which all give a status.
+macro_rules! functions {
+    ($($field:ident = $symbol:literal($($parameter:ty),*);)*) => {
+        struct Functions {
+            $($field: unsafe extern "C" fn($($parameter),*) -> std::ffi::c_int,)*
+        }
+
+        impl Functions {
+            /// # Safety
+            /// The library must be the one that has them, and outlive the functions.
+            unsafe fn of(library: &libloading::Library) -> Result<Self, libloading::Error> {
+                // SAFETY: the types are those of its header.
+                Ok(unsafe { Self { $($field: *library.get($symbol)?,)* } })
+            }
+        }
+    };
+}
+pub(crate) use functions;

@@ -1,7 +1,5 @@
 //! NVIDIA's run-time compiler. It is loaded here and not by cudarc, whose loader takes no path.
 
-mod search;
-
 use std::{
     ffi::{CStr, CString, c_char, c_int, c_void},
     fmt,
@@ -11,31 +9,16 @@ use std::{
 
 use libloading::Library;
 use polyop_handle::{Error, ErrorKind, Result};
-pub use search::search_packages_in;
 
-use crate::source::{FILES, Source};
+use crate::{
+    search,
+    source::{FILES, Source},
+};
 
 type Program = *mut c_void;
 type Text = *const c_char;
 
-macro_rules! functions {
-    ($($field:ident = $symbol:literal($($parameter:ty),*);)*) => {
-        struct Functions {
-            $($field: unsafe extern "C" fn($($parameter),*) -> c_int,)*
-        }
-
-        impl Functions {
-            /// # Safety
-            /// The library must be NVRTC, and outlive the functions.
-            unsafe fn of(library: &Library) -> Result<Self, libloading::Error> {
-                // SAFETY: the types are those of `nvrtc.h`.
-                Ok(unsafe { Self { $($field: *library.get($symbol)?,)* } })
-            }
-        }
-    };
-}
-
-functions! {
+search::functions! {
     version = "nvrtcVersion"(*mut c_int, *mut c_int);
     architecture_count = "nvrtcGetNumSupportedArchs"(*mut c_int);
     architectures = "nvrtcGetSupportedArchs"(*mut c_int);
@@ -89,7 +72,7 @@ impl Nvrtc {
             }
         );
         let mut complaint = format!("was not found: {advice}");
-        for path in search::candidates() {
+        for path in search::candidates(search::NVRTC) {
             match Self::load(&path) {
                 Ok(found) if found.version[0] <= driver_major => return Ok(found),
                 Ok(Self { version: [major, minor], .. }) => {

@@ -1,0 +1,239 @@
+//! Takes a block of sums to the output: weighted, with the bias and the residual, through the activation, and rounded.
+
+use std::ops::Range;
+
+use polyop_handle::Element;
+use polyop_ops::Activation;
+
+use super::{
+    block::{Block, accumulate, pitch, room, transpose},
+    gather::{Inputs, RowRuns, gather, gather_rows, spare_room},
+    matrix::{Matrices, Part},
+};
+use crate::{
+    activation,
+    simd::{At, MAX_LANES, Store, Vector, fence, fill, math::all},
+    span::{Span, SpanMut},
+};
+
+/// Where the sums of a product go. All have the same groups, rows and columns.
+#[derive(Clone, Debug)]
+pub(super) struct Results {
+    pub out: Matrices,
+    pub bias: Matrices,
+    pub residual: Matrices,
+}
+
+impl Results {
+    pub(super) fn transposed(self) -> Self {
+        Self {
+            out: self.out.transposed(),
+            bias: self.bias.transposed(),
+            residual: self.residual.transposed(),
+        }
+    }
+}
+
+/// What is the same for every block of a call.
+#[derive(Clone, Copy)]
+pub(super) struct Finish {
+    pub alpha: f64,
+    pub beta: f64,
+    pub activation: Activation,
+    pub store: Store,
+}
+
+/// Which results a block holds.
+#[derive(Clone)]
+pub(super) struct Tile {
+    pub group: usize,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+impl Tile {
+    pub(super) fn sizes(&self) -> [usize; 2] {
+        [self.rows.len(), self.columns.len()]
+    }
+
+    pub(super) fn of<'a>(&self, matrices: &'a Matrices) -> Part<'a> {
+        matrices.part(self.group, self.rows.clone(), self.columns.clone())
+    }
+}
+
+/// The spare lanes that finishing a block needs. The block itself must have a vector more than its [`room`].
+pub(super) fn finishing_room(rows: usize, columns: usize) -> usize {
+    room(rows, columns) + spare_room(rows.max(4)) + 2 * pitch(rows.max(columns))
+}
+
+impl Finish {
+    pub(super) fn run<'a, V: Vector, T: Element>(
+        &self,
+        (inputs, out): (&Inputs<'_, T>, SpanMut<'_, T>),
+        results: &Results,
+        tile: &Tile,
+        mut sums: Block<'a, V::Scalar>,
+        spare: SpanMut<'a, V::Scalar>,
+    ) {
+        let (sizes @ [rows, columns], mut alpha) = (tile.sizes(), self.alpha);
+        let lines = Block::new(spare, rows.max(columns));
+        let other = lines.beyond(2, 0).lanes.slice(0, room(rows, columns));
+        let spare = lines.beyond(2, other.len()).lanes;
+        if alpha == 0.0 {
+            sums.lanes.slice(0, rows * sums.pitch).fill_zeros();
+        }
+        // An addend that is the same in every row, or in every column, waits in one line until the sums are written.
+        let mut addends = [None; 2];
+        for (addend, weight) in [(&results.bias, 1.0), (&results.residual, self.beta)] {
+            if addend.tensor.is_none() || weight == 0.0 {
+                continue;
+            }
+            let part = tile.of(addend);
+            let side = if addend.columns.is_still() { Some(1) } else { addend.rows.is_still().then_some(0) };
+            if let Some(side) = side.filter(|&side| addends[side].is_none() && weight == 1.0) {
+                let mut part = if side == 1 { part.transposed() } else { part };
+                part.rows.1 = 0..1;
+                gather_rows::<V, T>(
+                    inputs[addend.tensor.expect("it has one")].span(),
+                    &part,
+                    lines.beyond(side, 0),
+                );
+                addends[side] = Some(*lines.line(side));
+            } else {
+                gather::<V, T>(inputs, part, Block::new(other, columns), spare);
+                accumulate::<V>(
+                    sums,
+                    sizes,
+                    [std::mem::replace(&mut alpha, 1.0), weight],
+                    Block::new(other, columns),
+                );
+            }
+        }
+
+        let floor = activation::floor(self.activation);
+        if floor.is_none() {
+            activate::<V>(
+                self.activation,
+                sums,
+                sizes,
+                std::mem::replace(&mut alpha, 1.0),
+                std::mem::take(&mut addends),
+            );
+        }
+        let mut part = tile.of(&results.out);
+        if part.lies_in_columns() {
+            transpose::<V>(sums, sizes, Block::new(other, rows));
+            (part, sums, addends) = (part.transposed(), Block::new(other, rows), [addends[1], addends[0]]);
+        }
+        write::<V, T>(sums, [alpha, floor.unwrap_or(f64::NEG_INFINITY)], addends, &part, out, self.store);
+    }
+}
+
+/// What is added along each line, and what is added to all of a line.
+type Addends<'a, S> = [Option<Span<'a, S>>; 2];
+
+#[inline(always)]
+fn of_line<V: Vector>([_, down]: Addends<'_, V::Scalar>, line: usize) -> V {
+    match down {
+        Some(down) => V::splat(down.get(line)),
+        None => V::zero(),
+    }
+}
+
+#[inline(always)]
+fn plus_along<V: Vector>(addend: V, [along, _]: Addends<'_, V::Scalar>, at: At) -> V {
+    match along {
+        Some(along) => addend + V::load(along, at),
+        None => addend,
+    }
+}
+
+#[inline(never)]
+fn activate<V: Vector>(
+    activation: Activation,
+    sums: Block<'_, V::Scalar>,
+    sizes: [usize; 2],
+    alpha: f64,
+    addends: Addends<'_, V::Scalar>,
+) {
+    V::vectorize(
+        #[inline(always)]
+        move || {
+            sums.update::<V>(
+                sizes,
+                #[inline(always)]
+                |line, at, sum| {
+                    sum.mul_add(all(alpha), plus_along(of_line::<V>(addends, line), addends, at.into()))
+                },
+            );
+        },
+    );
+    // What lies between the lines goes through it too, which costs less than a call for each would.
+    let all = sums.lanes.slice(0, (sizes[0] * sums.pitch).next_multiple_of(activation::grain::<V>()));
+    activation::apply::<V>(activation, *all, None, all);
+}
+
+#[inline(never)]
+fn write<V: Vector, T: Element>(
+    sums: Block<'_, V::Scalar>,
+    [alpha, floor]: [f64; 2],
+    addends: Addends<'_, V::Scalar>,
+    part: &Part<'_>,
+    out: SpanMut<'_, T>,
+    store: Store,
+) {
+    let stride = part.columns.0.fastest().step.offset;
+    V::vectorize(
+        #[inline(always)]
+        move || {
+            let (alpha, floor, mut runs) = (all::<V>(alpha), all::<V>(floor), RowRuns::new());
+            while runs.advance(&part.columns) {
+                for (line, row) in part.rows.0.places(part.rows.1.clone()) {
+                    let (addend, mut column) = (of_line::<V>(addends, line), runs.columns.start);
+                    for &(run, len) in runs.all() {
+                        let (sums, addends) = (
+                            sums.line(line).slice(column, len),
+                            [addends[0].map(|along| along.slice(column, len)), None],
+                        );
+                        let first = (part.start + row + run).offset as usize;
+                        let value = {
+                            #[inline(always)]
+                            |at: At| {
+                                V::load(*sums, at)
+                                    .mul_add(alpha, plus_along(addend, addends, at))
+                                    .at_least(floor)
+                            }
+                        };
+                        column += len;
+                        if stride == 1 && store == Store::Cached && len >= V::LANES {
+                            // Short runs are the rule here, for which `fill` prepares too much.
+                            let (out, mut next) = (out.slice(first, len), 0);
+                            while next + V::LANES < len {
+                                // SAFETY: the loop's condition says so. In this form it settles the checks of all three spans.
+                                unsafe {
+                                    std::hint::assert_unchecked(next < (len + 1).saturating_sub(V::LANES))
+                                };
+                                value(next.into()).store(out, next);
+                                next += V::LANES;
+                            }
+                            value((len - V::LANES).into()).store(out, len - V::LANES);
+                            continue;
+                        }
+                        if stride == 1 {
+                            fill(out.slice(first, len), store, value);
+                            continue;
+                        }
+                        for at in At::covering::<V>(len) {
+                            let mut elements = [T::zeroed(); MAX_LANES];
+                            value(at).store(SpanMut::new(&mut elements), 0);
+                            for (index, &element) in (at.index..).zip(&elements[..at.available]) {
+                                out.set(first.wrapping_add_signed(stride * index as isize), element);
+                            }
+                        }
+                    }
+                }
+            }
+            fence(store);
+        },
+    );
+}

@@ -1,0 +1,288 @@
+//! The product of two blocks, by tiles that fill the registers.
+
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use super::{
+    block::{Block, Lines},
+    upcoming::{Fetcher, Upcoming},
+};
+use crate::{
+    simd::{At, Lane, Vector},
+    span::{Span, SpanMut, prefetch},
+};
+
+/// The most rows of a tile. With [`vectors`] it takes 12 of 16 registers, or 24 of 32.
+pub(super) const ROWS: usize = 6;
+
+/// The most vectors across a tile.
+const fn vectors<V: Vector>() -> usize {
+    match (V::NATIVE, V::LANES) {
+        (false, 16) => 1,
+        (false, _) | (true, 8) => 2,
+        _ => 4,
+    }
+}
+
+/// The columns of a panel.
+pub(super) const fn width<V: Vector>() -> usize {
+    vectors::<V>() * V::LANES
+}
+
+/// Whether there is a tile of this shape. One of few rows is wider, so that it too has enough sums in flight.
+const fn is_shape<V: Vector>(rows: usize, across: usize) -> bool {
+    across <= vectors::<V>() || V::NATIVE && (across == 4 && rows <= 3 || across == 8 && rows == 1)
+}
+
+/// The right matrix, as panels of a tile's [`width`].
+#[derive(Clone, Copy)]
+pub(super) struct Panels<'a, S> {
+    lanes: Span<'a, S>,
+    /// Where each term's row is in a panel, and the distance between panels.
+    rows: Span<'a, usize>,
+    apart: usize,
+    /// Where the panel after the last one is, if they come from beyond the core's own cache.
+    next: Option<usize>,
+}
+
+/// Fills `offsets` for rows that lie `pitch` apart.
+pub(super) fn evenly(offsets: SpanMut<'_, usize>, pitch: usize) -> Span<'_, usize> {
+    (0..offsets.len()).for_each(|row| offsets.set(row, row * pitch));
+    *offsets
+}
+
+impl<'a, S: Lane> Panels<'a, S> {
+    /// Of whole rows.
+    pub(super) fn side_by_side<V: Vector>(lanes: Span<'a, S>, rows: Span<'a, usize>) -> Self {
+        Self { lanes, rows, apart: width::<V>(), next: None }
+    }
+
+    /// Dense panels from `first` on. The next call will want those from `next` on.
+    pub(super) fn packed<V: Vector>(
+        all: Span<'a, S>,
+        [first, next]: [usize; 2],
+        rows: Span<'a, usize>,
+    ) -> Self {
+        let (lanes, next) = (all.slice(first, all.len() - first), Some(next.wrapping_sub(first)));
+        Self { lanes, rows, apart: rows.len() * width::<V>(), next }
+    }
+}
+
+/// Copies a block into dense panels. The columns that fill up the last are zeros.
+#[inline(never)]
+pub(super) fn pack<V: Vector>(
+    block: Block<'_, V::Scalar>,
+    [depth, columns]: [usize; 2],
+    panels: SpanMut<'_, V::Scalar>,
+) {
+    V::vectorize(
+        #[inline(always)]
+        move || {
+            for first in (0..columns).step_by(width::<V>()) {
+                for (row, vector) in
+                    (0..depth).flat_map(|row| (0..vectors::<V>()).map(move |vector| (row, vector)))
+                {
+                    let column = first + vector * V::LANES;
+                    let lanes = match columns.saturating_sub(column) {
+                        0 => V::zero(),
+                        left => V::load(*block.line(row), At::until(column, column + left)),
+                    };
+                    lanes.store(panels, first * depth + row * width::<V>() + vector * V::LANES);
+                }
+            }
+        },
+    );
+}
+
+/// One tile's operands.
+struct Operands<'a, S> {
+    a: *const S,
+    a_pitch: usize,
+    b: *const S,
+    b_rows: *const usize,
+    sums: *mut S,
+    sums_pitch: usize,
+    depth: usize,
+    adds: bool,
+    /// What to ask for meanwhile, and how many bytes further on after every four terms.
+    upcoming: *const u8,
+    pace: usize,
+    fetcher: Fetcher<'a>,
+}
+
+/// Sets `sums` to `a·b`, or `adds` that. With `PAIRS`, each lane of `a` and `b` holds two terms in bf16.
+#[inline(never)]
+pub(super) fn multiply<V: Vector, const PAIRS: bool>(
+    a: Lines<'_, V::Scalar>,
+    b: Panels<'_, V::Scalar>,
+    [rows, columns]: [usize; 2],
+    sums: Block<'_, V::Scalar>,
+    adds: bool,
+    upcoming: &Upcoming<'_>,
+) {
+    let (across, strips, depth) = (columns.div_ceil(V::LANES), rows.div_ceil(ROWS), b.rows.len());
+    let (a_first, sums_first) =
+        (a.lanes.pointer(0, (rows - 1) * a.pitch + depth), sums.pointer([rows, across * V::LANES]));
+    let last_row = V::vectorize(
+        #[inline(always)]
+        || (0..depth).fold(0, |last, term| last.max(b.rows.get(term))),
+    );
+    let is_wide = |across: &usize| b.apart == width::<V>() && is_shape::<V>(rows, *across);
+    let widest = [8, 4].into_iter().find(is_wide).unwrap_or(vectors::<V>());
+    // The next panel is asked for evenly, all through this one.
+    let pace = if b.next.is_some() {
+        (4 * width::<V>() * size_of::<V::Scalar>()).div_ceil(strips).min(64)
+    } else {
+        0
+    };
+    let mut fetcher = upcoming.over(across.div_ceil(widest) * strips * (depth / 4) * fetches(widest));
+    let mut done = 0;
+    while done < across {
+        let used = (1..=widest.min(across - done)).rfind(|&used| is_shape::<V>(rows, used)).unwrap_or(1);
+        let first = done / vectors::<V>() * b.apart;
+        let next = b.next.map_or(0, |next| if done + used < across { first + b.apart } else { next });
+        let mut it = Operands {
+            a: a_first,
+            a_pitch: a.pitch,
+            b: b.lanes.pointer(first, last_row + used * V::LANES),
+            b_rows: b.rows.pointer(0, depth),
+            sums: sums_first.wrapping_add(done * V::LANES),
+            sums_pitch: sums.pitch,
+            depth,
+            adds,
+            upcoming: b.lanes.pointer(0, 0).wrapping_add(next).cast(),
+            pace,
+            fetcher,
+        };
+        // Strips of nearly one height keep more sums in flight than a short last one would.
+        let (height, taller) = (rows / strips, rows % strips);
+        for (height, count) in [(height + 1, taller), (height, strips - taller)] {
+            macro_rules! shapes {
+                ($($used:literal),*; $heights:tt) => {
+                    match used { $($used => shapes!($used, $heights),)* _ => unreachable!() }
+                };
+                ($used:literal, [$($height:literal),*]) => {
+                    // SAFETY: the strips add up to `rows`, and all three matrices were checked to have them and these vectors.
+                    match height { $($height if count > 0 => unsafe { tiles::<V, $height, $used, PAIRS>(&mut it, count) },)* _ => {} }
+                };
+            }
+            shapes!(1, 2, 3, 4, 8; [1, 2, 3, 4, 5, 6]);
+        }
+        (fetcher, done) = (it.fetcher, done + used);
+    }
+}
+
+/// The lines that a tile asks for in four terms. The widest does little with each element, and so needs more of them.
+const fn fetches(across: usize) -> usize {
+    if across == 8 { 4 } else { 1 }
+}
+
+/// Does `count` tiles of `M` rows and `N` vectors, one below the other, and leaves `it` at the next.
+///
+/// # Safety
+/// The operands must be valid for that many rows and vectors, and for their depth.
+#[inline(always)]
+unsafe fn tiles<V: Vector, const M: usize, const N: usize, const PAIRS: bool>(
+    it: &mut Operands<'_, V::Scalar>,
+    count: usize,
+) {
+    if const { !is_shape::<V>(M, N) } {
+        unreachable!("no tile has this shape");
+    }
+    V::vectorize(
+        #[inline(always)]
+        move || {
+            let Operands {
+                mut a,
+                a_pitch,
+                b,
+                b_rows,
+                mut sums,
+                sums_pitch,
+                depth,
+                adds,
+                mut upcoming,
+                pace,
+                mut fetcher,
+                ..
+            } = *it;
+            for _ in 0..count {
+                let (mut tile, mut k) = ([[V::zero(); N]; M], 0);
+                // SAFETY: the caller's promise covers the rows, and `k` stays below the depth.
+                unsafe {
+                    for line in (0..M * N * V::LANES).step_by(16) {
+                        prefetch(sums.add(line / (N * V::LANES) * sums_pitch + line % (N * V::LANES)));
+                    }
+                    while V::NATIVE && k + 4 <= depth {
+                        for _ in 0..fetches(N) {
+                            fetcher.step();
+                        }
+                        prefetch(upcoming);
+                        upcoming = upcoming.wrapping_add(pace);
+                        for ahead in 0..4 {
+                            term::<V, M, N, PAIRS>(
+                                &mut tile,
+                                a.add(k + ahead),
+                                a_pitch,
+                                b.add(*b_rows.add(k + ahead)),
+                            );
+                        }
+                        k += 4;
+                    }
+                    while k < depth {
+                        term::<V, M, N, PAIRS>(&mut tile, a.add(k), a_pitch, b.add(*b_rows.add(k)));
+                        k += 1;
+                    }
+                    for (row, tile) in tile.iter().enumerate() {
+                        for (vector, &sum) in tile.iter().enumerate() {
+                            let place = sums.add(row * sums_pitch + vector * V::LANES);
+                            (if adds { sum + V::read(place, V::LANES) } else { sum }).write(place, V::LANES);
+                        }
+                    }
+                }
+                (a, sums) = (a.wrapping_add(M * a_pitch), sums.wrapping_add(M * sums_pitch));
+            }
+            (it.a, it.sums, it.upcoming, it.fetcher) = (a, sums, upcoming, fetcher);
+        },
+    );
+}
+
+/// # Safety
+/// `M` lanes that lie `pitch` apart must be readable at `a`, and `N` vectors at `b`.
+#[inline(always)]
+unsafe fn term<V: Vector, const M: usize, const N: usize, const PAIRS: bool>(
+    tile: &mut [[V; N]; M],
+    a: *const V::Scalar,
+    pitch: usize,
+    b: *const V::Scalar,
+) {
+    // Whichever side has fewer values waits in registers for those of the other, since each is loaded where it is first used.
+    let (mut left, mut right) = ([V::zero(); M], [V::zero(); N]);
+    for outer in 0..if M < N { N } else { M } {
+        for inner in 0..if M < N { M } else { N } {
+            let (row, vector) = if M < N { (inner, outer) } else { (outer, inner) };
+            // SAFETY: the caller's promise.
+            unsafe {
+                if vector == 0 {
+                    left[row] = V::splat(a.add(row * pitch).read());
+                }
+                if row == 0 {
+                    right[vector] = V::read(b.add(vector * V::LANES), V::LANES);
+                }
+            }
+            let (left, right, sum) = (left[row], right[vector], &mut tile[row][vector]);
+            *sum = if PAIRS { left.dot_pairs(right, *sum) } else { left.mul_add(right, *sum) }.in_order();
+        }
+    }
+    // Or the compiler would load several terms ahead, and spill them.
+    compiler_fence(Ordering::SeqCst);
+}
+
+/// Folds the lanes of `low`, which hold bf16 values, into the unused halves of those of `high`.
+#[inline(always)]
+pub(super) fn pair_up<S: Lane>(high: SpanMut<'_, S>, low: Span<'_, S>) {
+    let (high, low) =
+        (high.as_type::<f32>().expect("pairs are in f32 lanes"), low.as_type::<f32>().expect("likewise"));
+    for at in 0..low.len() {
+        high.set(at, f32::from_bits(high.get(at).to_bits() | low.get(at).to_bits() >> 16));
+    }
+}

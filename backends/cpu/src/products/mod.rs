@@ -1,0 +1,173 @@
+//! Matrix products and convolutions. Tasks gather blocks of their operands, sum a tile in their own cache, and finish it.
+
+mod bands;
+mod block;
+mod blocked;
+mod dots;
+mod finish;
+mod gather;
+mod job;
+mod lanes;
+mod matrix;
+mod microkernel;
+mod packing;
+mod steps;
+mod tiles;
+mod upcoming;
+mod winograd;
+
+use block::Block;
+use finish::{Finish, Results, Tile};
+use gather::Inputs;
+use matrix::Part;
+use packing::Packing;
+use polyop_handle::{Config, Element, Error, Result, Tensor};
+use polyop_ops::{
+    Context, Operator,
+    products::{Products, Tensors},
+};
+use steps::{Relaid, Steps, Way};
+use upcoming::Upcoming;
+
+use crate::{
+    machine,
+    simd::{self, Generic, Store, Vector},
+    span::{Extent, Shared, SpanMut},
+    threads::Team,
+};
+
+/// The least work that is worth a task.
+const TASK_CYCLES: f64 = 30_000.0;
+
+/// Any of the products. With `WINOGRAD`, it declines unless that takes at least one of them.
+pub(crate) struct Plan<const WINOGRAD: bool>(Steps);
+
+impl<O: Products, const WINOGRAD: bool> Operator<O> for Plan<WINOGRAD> {
+    fn make(problem: &mut O::Problem, config: &Config) -> Result<Self> {
+        if WINOGRAD && !config.allows_winograd() {
+            return Err(Error::unsupported("Winograd", "is forbidden by the config"));
+        }
+        let isa = machine::isa(config)?;
+        let arrange = |problem: &mut O::Problem, relaid: Relaid| {
+            O::arrange(problem, |number, operand| {
+                if relaid.get(number) == Some(&true) {
+                    operand.require_layout(operand.to_channels_last());
+                }
+                if simd::storage(isa, operand.dtype()) != operand.dtype() {
+                    operand.require_dtype(simd::storage(isa, operand.dtype()));
+                }
+            })
+        };
+        let (steps, relaid) =
+            Steps::quickest(&|relaid| arrange(&mut problem.clone(), relaid), isa, config, WINOGRAD)?;
+        arrange(problem, relaid).map(|_| Self(steps))
+    }
+
+    fn workspace_size_in_bytes(&self) -> usize {
+        self.0.workspace()
+    }
+
+    fn heap_size_in_bytes(&self) -> usize {
+        // The counters of the matrices take about as much again.
+        2 * size_of_val(&*self.0.steps)
+    }
+
+    fn call(&self, operands: O::Operands<'_>, context: Context<'_>) -> Result<()> {
+        self.0.call(O::tensors(operands), context)
+    }
+}
+
+impl Steps {
+    fn call(&self, tensors: Tensors<'_>, context: Context<'_>) -> Result<()> {
+        simd::dispatch(self.isa, self.dtype, Run(self, tensors, context))
+    }
+}
+
+/// What the tasks of one step share.
+struct Call<'a, T> {
+    team: Team,
+    inputs: Inputs<'a, T>,
+    out: Shared<'a, T>,
+    finish: Finish,
+}
+
+impl<T: Element> Call<'_, T> {
+    fn note(&self, upcoming: &mut Upcoming<'_>, part: Part<'_>) {
+        part.of.tensor.inspect(|&tensor| upcoming.note(self.inputs[tensor].span(), part));
+    }
+
+    fn note_results(&self, upcoming: &mut Upcoming<'_>, results: &Results, tile: &Tile) {
+        if self.finish.store == Store::Cached {
+            // SAFETY: nothing is written through it.
+            upcoming.note(*unsafe { self.out.claim() }, tile.of(&results.out));
+        }
+        self.note(upcoming, tile.of(&results.residual));
+    }
+
+    /// No other task may have any of the tile's results.
+    #[inline(never)]
+    fn finish<V: Vector>(
+        &self,
+        results: &Results,
+        tile: &Tile,
+        sums: Block<'_, V::Scalar>,
+        spare: SpanMut<'_, V::Scalar>,
+    ) {
+        // SAFETY: tasks have tiles of their own, and no two results of a product share a place.
+        self.finish.run::<V, T>((&self.inputs, unsafe { self.out.claim() }), results, tile, sums, spare);
+    }
+}
+
+struct Run<'a, 'b, 'c>(&'a Steps, Tensors<'b>, Context<'c>);
+
+impl Generic for Run<'_, '_, '_> {
+    type Output = Result<()>;
+
+    fn run<V: Vector, T: Element>(self) -> Result<()> {
+        let Self(plan, Tensors { inputs, mut outputs, alpha, beta }, Context { stream, mut workspace, .. }) =
+            self;
+        let workspace: &mut [V::Scalar] =
+            if workspace.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(workspace.as_mut_bytes()?) };
+        for step in &plan.steps {
+            let call = Call::<T> {
+                team: Team::of(stream, (step.cycles / TASK_CYCLES) as usize)?,
+                inputs: inputs.each_ref().map(|input| Extent::of(input.as_ref())),
+                out: Shared::spanning(outputs[step.out].as_mut().expect("the plan has a product for it")),
+                finish: Finish {
+                    alpha: if step.has_terms { alpha } else { 0.0 },
+                    beta,
+                    activation: plan.activation,
+                    store: plan.store,
+                },
+            };
+            let pack = |lanes: &mut [V::Scalar]| match &step.way {
+                Way::Direct(job) => job.pack::<V, T>(&call, lanes),
+                Way::Winograd(winograd) => winograd.pack::<V, T>(&call, lanes),
+            };
+            let (lanes, partial) = workspace.split_at_mut(step.packed_in_workspace());
+            let kept;
+            let packed = match step.form.matrices.tensor.and_then(|tensor| inputs[tensor].as_ref()) {
+                Some(constant) if step.packing == Packing::Constant => {
+                    kept = constant.packed(&step.form, || {
+                        let mut packed = Tensor::zeros(V::Scalar::DTYPE, &[step.packed])?;
+                        packed.as_mut_slice().map(pack)?;
+                        Ok(packed)
+                    })?;
+                    Some(kept.as_slice()?)
+                }
+                _ if step.packing == Packing::Workspace => {
+                    pack(lanes);
+                    Some(&*lanes)
+                }
+                _ => None,
+            };
+            match &step.way {
+                Way::Direct(job) => job.run::<V, T>(&call, packed, partial),
+                Way::Winograd(winograd) => {
+                    winograd.run::<V, T>(&call, packed.expect("its weights are always packed"))
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,202 @@
+//! Plans the products of one problem: which go by Winograd, and which inputs are worth staging.
+
+use polyop_handle::{Config, DType, Element, Error, Isa, Result, TensorSpec};
+use polyop_ops::{
+    Activation,
+    products::{Arranged, INPUTS, Product, Role},
+};
+
+use super::{
+    job::{Job, Setting},
+    matrix::Matrices,
+    microkernel,
+    packing::Packing,
+    winograd::Winograd,
+};
+use crate::{
+    machine,
+    simd::{self, Generic, Store, Vector},
+};
+
+#[expect(clippy::large_enum_variant, reason = "both are large, and a plan has few")]
+pub(super) enum Way {
+    Direct(Job),
+    Winograd(Winograd),
+}
+
+/// One product.
+pub(super) struct Step {
+    pub way: Way,
+    /// Which of the outputs it writes.
+    pub out: usize,
+    pub has_terms: bool,
+    pub cycles: f64,
+    /// Where its right matrix is packed, and in how many lanes.
+    pub packing: Packing,
+    pub packed: usize,
+    pub form: Form,
+    /// The lanes for the sums of parts.
+    partial: usize,
+}
+
+/// What a constant knows a packed form by. The size of the input is no part of it.
+#[derive(Clone, PartialEq)]
+pub(super) struct Form {
+    pub matrices: Matrices,
+    width: usize,
+    has_pairs: bool,
+    is_transformed: bool,
+}
+
+impl Step {
+    fn new(product: &Product, way: Way, Setting { width, .. }: Setting<'_>) -> Self {
+        let form = |matrices: &Matrices, width, has_pairs, is_transformed| Form {
+            matrices: matrices.clone(),
+            width,
+            has_pairs,
+            is_transformed,
+        };
+        let (form, packing, packed, partial, cycles) = match &way {
+            Way::Direct(it) => {
+                let form = it.dense.as_ref().map_or_else(
+                    || form(&it.right, width, it.has_pairs, false),
+                    |dense| form(&dense.0, 1, false, false),
+                );
+                (form, it.packing, it.packed_len(width), it.partial_len(), it.cycles)
+            }
+            Way::Winograd(it) => {
+                (form(&it.weights, width, false, true), it.packing, it.packed_len(width), 0, it.cycles)
+            }
+        };
+        let out = product.tensors[Role::Out].expect("a product has a result") - INPUTS;
+        Self { way, out, has_terms: product.sizes()[2] > 0, cycles, packing, packed, form, partial }
+    }
+
+    pub(super) fn packed_in_workspace(&self) -> usize {
+        if self.packing == Packing::Workspace { self.packed } else { 0 }
+    }
+}
+
+pub(super) struct Steps {
+    pub steps: Vec<Step>,
+    pub isa: Isa,
+    /// That in which the kernels get the tensors.
+    pub dtype: DType,
+    pub activation: Activation,
+    pub store: Store,
+    /// The bytes of the tensors of the largest product. What only saves time must keep the workspace below them.
+    budget: usize,
+}
+
+/// The lanes of a vector, the columns of a panel, and whether there can be pairs.
+struct Shape;
+
+impl Generic for Shape {
+    type Output = (usize, usize, bool);
+
+    fn run<V: Vector, T: Element>(self) -> Self::Output {
+        (V::LANES, microkernel::width::<V>(), V::HAS_PAIRS)
+    }
+}
+
+/// Which inputs are staged as channels-last. Windows over those are gathered in much longer runs.
+pub(super) type Relaid = [bool; 2];
+
+impl Steps {
+    pub(super) fn quickest(
+        arrange: &dyn Fn(Relaid) -> Result<Arranged>,
+        isa: Isa,
+        config: &Config,
+        with_winograd: bool,
+    ) -> Result<(Self, Relaid)> {
+        let arranged = arrange([false; 2])?;
+        let has_windows = |number| {
+            let slides = |product: &Product| product.depth.iter().any(|digit| digit.steps != [0; 3]);
+            arranged
+                .products
+                .iter()
+                .any(|product| product.tensors[Role::Left] == Some(number) && slides(product))
+        };
+        let candidates = [0, 1].map(|number| {
+            arranged.tensors[number]
+                .map(|(_, spec)| spec)
+                .filter(|spec| has_windows(number) && !spec.is_channels_last())
+        });
+        let plain = Self::new(arranged, isa, config, with_winograd)?;
+        let mut best = (plain.cycles(), plain, [false; 2]);
+        for relaid in [[true, false], [false, true], [true; 2]] {
+            let staged =
+                candidates.iter().zip(relaid).filter_map(|(&spec, is_relaid)| is_relaid.then_some(spec));
+            let Some(staged) = staged.collect::<Option<Vec<_>>>() else { continue };
+            let Ok(steps) = Self::new(arrange(relaid)?, isa, config, with_winograd) else { continue };
+            let copying = |spec: &TensorSpec| {
+                spec.len().max(4096) as f64 * if machine::should_stream(16 * spec.len()) { 3.0 } else { 1.0 }
+            };
+            let (cycles, bytes) = (
+                steps.cycles() + staged.iter().map(copying).sum::<f64>(),
+                staged.iter().map(TensorSpec::size_in_bytes).sum(),
+            );
+            if cycles < best.0 && steps.workspace().saturating_add(bytes) < steps.budget {
+                best = (cycles, steps, relaid);
+            }
+        }
+        Ok((best.1, best.2))
+    }
+
+    fn new(
+        Arranged { products, tensors, dtype, activation }: Arranged,
+        isa: Isa,
+        config: &Config,
+        with_winograd: bool,
+    ) -> Result<Self> {
+        let (specs, storage): (Vec<_>, _) =
+            (tensors.iter().map(|it| it.map(|(_, spec)| spec)).collect(), simd::storage(isa, dtype));
+        let (lanes, width, can_pair) = simd::dispatch(isa, storage, Shape);
+        let setting = Setting {
+            lanes,
+            width,
+            has_pairs: can_pair && dtype == DType::BF16 && simd::has_pairs(isa),
+            specs: &specs,
+        };
+        let bytes = |product: &Product| {
+            product.tensors[..3]
+                .iter()
+                .flatten()
+                .flat_map(|&number| specs[number])
+                .map(|spec| spec.extent_in_bytes().len())
+                .sum()
+        };
+        let budget = products.iter().map(bytes).max().unwrap_or(0);
+
+        let step = |product: &Product| {
+            let direct = Job::new(product, &setting);
+            let wins = |it: &Winograd| {
+                let is_modest = it.packing == Packing::Constant
+                    || it.packed_len(width).saturating_mul(simd::lane_size(storage)) < budget;
+                config.implementation().is_some() || is_modest && it.cycles < 0.85 * direct.cycles
+            };
+            // A weight's gradient may happen to have the shape, but keeps its accuracy.
+            let is_eligible = with_winograd && product.tensors[Role::Out] == Some(INPUTS);
+            let winograd = is_eligible.then(|| Winograd::new(product, &setting)).flatten().filter(wins);
+            Step::new(product, winograd.map_or(Way::Direct(direct), Way::Winograd), setting)
+        };
+        let steps: Vec<_> = products.iter().map(step).collect();
+        if with_winograd && !steps.iter().any(|step| step.form.is_transformed) {
+            return Err(Error::unsupported(
+                "Winograd",
+                "takes 3 × 3 kernels of stride and dilation 1, over at most 2048 channels",
+            ));
+        }
+        Ok(Self { steps, isa, dtype: storage, activation, store: Store::for_traffic(budget), budget })
+    }
+
+    fn cycles(&self) -> f64 {
+        self.steps.iter().map(|step| step.cycles).sum()
+    }
+
+    /// In bytes.
+    pub(super) fn workspace(&self) -> usize {
+        let lanes = self.steps.iter().map(|step| step.packed_in_workspace().saturating_add(step.partial));
+        lanes.max().unwrap_or(0).saturating_mul(simd::lane_size(self.dtype))
+    }
+}

@@ -1,0 +1,153 @@
+//! Cases for matrix products and convolutions. A sum may lose some roundings of the sum of its terms' magnitudes.
+
+mod problems;
+
+use polyop_handle::{Config, DType, Device, Result, TensorSpec};
+use polyop_ops::{Attribute, Problem, Registry, Schema};
+
+use crate::{
+    Case, Tensors,
+    activation::{Computed, ROUNDINGS},
+    draw::Draw,
+    family::{Family, Named, Tolerance},
+};
+
+pub(crate) struct Products;
+
+/// The index of Winograd's implementation, and the roundings that it may lose of the largest sum of magnitudes in a result.
+const WINOGRAD: u32 = 1;
+const WINOGRAD_ROUNDINGS: f64 = 64.0;
+
+fn is_3_by_3(problem: &Problem) -> bool {
+    problem.schema().core().name().contains("conv")
+        && problem
+            .tensor("weight")
+            .is_some_and(|weight| weight.shape()[2..].iter().filter(|&&size| size >= 3).count() >= 2)
+}
+
+/// The two tensors whose elements are multiplied in the forward product, and its result.
+fn factors(problem: &Problem) -> [&TensorSpec; 3] {
+    let lists: [&[&str]; 3] =
+        [&["a", "mat1", "input", "self"], &["b", "mat2", "other", "weight"], &["out", "grad_output"]];
+    lists.map(|names| names.iter().find_map(|name| problem.tensor(name)).expect("a product has them"))
+}
+
+/// The multiply-adds of the forward product.
+fn multiplications(problem: &Problem) -> usize {
+    let ([left, right, out], is_set) =
+        (factors(problem), |name| problem.attribute(name) == Some(Attribute::Bool(true)));
+    match problem.schema().core().name() {
+        "gemm" => out.len() * left.shape()[left.rank() - 1 - usize::from(is_set("trans_a"))],
+        name => {
+            (if name.starts_with("de") || is_set("transposed") { left } else { out }).len()
+                * right.shape()[1..].iter().product::<usize>()
+        }
+    }
+}
+
+/// What the reference makes of `name` in f64 and without the activation, if `map` is applied to every element and scalar first.
+fn before_activation(
+    registry: &Registry,
+    inputs: &Tensors,
+    name: &str,
+    map: fn(f64) -> f64,
+) -> Result<Vec<f64>> {
+    let (problem, schema) = (inputs.problem(), inputs.problem().schema());
+    let text = problem.to_string();
+    let word = |word: &str| match word
+        .split_once('=')
+        .map(|(name, _)| (name, problem.tensor(name), problem.number(name)))
+    {
+        Some(("activation", ..)) => String::new(),
+        Some((name, Some(spec), _)) => {
+            format!("{name}={}", TensorSpec::new(DType::F64, spec.to_contiguous()))
+        }
+        Some((name, _, Some(number))) => format!("{name}={}", map(number)),
+        _ => word.into(),
+    };
+    let line = format!(
+        "{} {}",
+        schema.name(),
+        text.split_whitespace().skip(1).map(word).collect::<Vec<_>>().join(" ")
+    );
+    let mapped = |name: &str, _: &TensorSpec| Ok(inputs.get(name)?.into_iter().map(map).collect());
+    Tensors::new(&registry.parse(&line, Device::Cpu)?, mapped)?.after_reference(registry)?.get(name)
+}
+
+/// The tolerance of `name`, where `lost(magnitudes)` turns the sums of magnitudes into what the sums may lose.
+fn tolerance(
+    registry: &Registry,
+    inputs: &Tensors,
+    name: &str,
+    lost: impl Fn(&mut [f64]),
+) -> Result<Tolerance> {
+    let (problem, mut roundings) = (inputs.problem(), before_activation(registry, inputs, name, f64::abs)?);
+    lost(&mut roundings);
+    if !problem.activation().is_identity() {
+        let computed = Computed(problem.activation(), problem.first().dtype());
+        let sums = before_activation(registry, inputs, name, |value| value)?;
+        roundings
+            .iter_mut()
+            .zip(sums)
+            .for_each(|(off, sum)| *off = computed.of_value(sum, *off + ROUNDINGS * sum.abs()));
+    }
+    // Where a sum is not finite, its activation may be all the same.
+    Ok(Tolerance::Roundings(
+        roundings.into_iter().map(|count| if count.is_finite() { count } else { ROUNDINGS }).collect(),
+    ))
+}
+
+impl Family for Products {
+    fn draw(&self, _: &Registry, schema: &'static Schema, draw: &mut Draw) -> Result<String> {
+        Ok(problems::draw(schema, draw))
+    }
+
+    fn values(&self, _: &Registry, case: &Case, name: &str, spec: &TensorSpec) -> Result<Vec<f64>> {
+        let (mut draw, problem) = (case.draw(name), case.problem());
+        let mut values: Vec<_> = (0..spec.len()).map(|_| draw.noise()).collect();
+        // Whether padding times NaN is NaN is left open, and Winograd spreads a NaN over its square.
+        let is_open = problem.schema().core().name().contains("conv")
+            && (is_3_by_3(problem) || name == "weight" || problem.tensor("grad_output").is_some());
+        if case.hostile && draw.chance(0.1) {
+            draw.sprinkle(&mut values, if is_open { &[0.0] } else { &[f64::NAN, 0.0] });
+        }
+        Ok(values)
+    }
+
+    fn tolerance(
+        &self,
+        registry: &Registry,
+        inputs: &Tensors,
+        name: &str,
+        expected: &[f64],
+    ) -> Result<Tolerance> {
+        let summed = if name == "grad_bias" {
+            factors(inputs.problem())[2].len()
+        } else {
+            multiplications(inputs.problem())
+        };
+        let roundings = 4.0 + (summed as f64 / expected.len() as f64).sqrt().min(16.0);
+        tolerance(registry, inputs, name, |sums| sums.iter_mut().for_each(|sum| *sum *= roundings))
+    }
+
+    fn tolerance_of(
+        &self,
+        config: &Config,
+        registry: &Registry,
+        inputs: &Tensors,
+        name: &str,
+    ) -> Option<Result<Tolerance>> {
+        let lost =
+            |sums: &mut [f64]| sums.fill(WINOGRAD_ROUNDINGS * sums.iter().copied().fold(0.0, f64::max));
+        let may_be = config.implementation().is_none_or(|index| index == WINOGRAD)
+            && inputs.problem().device() == Device::Cpu;
+        (may_be && is_3_by_3(inputs.problem()) && matches!(name, "out" | "grad_input"))
+            .then(|| tolerance(registry, inputs, name, lost))
+    }
+
+    fn work(&self, problem: &Problem) -> (Option<usize>, usize) {
+        let products =
+            ["out", "grad_input", "grad_weight"].iter().filter(|name| problem.tensor(name).is_some()).count();
+        (None, 2 * products * multiplications(problem))
+    }
+}

@@ -1,0 +1,180 @@
+//! Draws products whose sizes reach every kernel: thin and square, tiny and cut into tasks, with short sums and long ones.
+
+use polyop_handle::DType;
+use polyop_ops::Schema;
+
+use crate::{
+    activation,
+    draw::{Draw, list},
+};
+
+/// The arguments so far.
+struct Line<'a> {
+    draw: &'a mut Draw,
+    schema: &'static Schema,
+    dtype: DType,
+    channels_last: bool,
+    text: String,
+}
+
+impl Line<'_> {
+    /// Adds the argument under the first of `names` that the operator has, if any.
+    fn add(&mut self, names: &[&str], value: impl std::fmt::Display) {
+        if let Some(name) = names.iter().find(|name| self.schema.position(name).is_ok()) {
+            self.text += &format!("{name}={value} ");
+        }
+    }
+
+    fn tensor(&mut self, names: &[&str], shape: &[usize]) {
+        let spec = self.draw.input(self.dtype, shape, self.channels_last);
+        self.add(names, spec);
+    }
+
+    fn weight(&mut self, names: &[&str], shape: &[usize]) {
+        let channels_last = self.draw.chance(0.3);
+        let spec = self.draw.input(self.dtype, shape, channels_last).with_constant(self.draw.chance(0.4));
+        self.add(names, spec);
+    }
+
+    fn perhaps(&mut self, chance: f64, names: &[&str], shape: &[usize]) {
+        if self.draw.chance(chance) {
+            self.tensor(names, shape);
+        }
+    }
+}
+
+pub(super) fn draw(schema: &'static Schema, draw: &mut Draw) -> String {
+    let (dtype, channels_last) = (draw.float(), draw.chance(0.5));
+    // Multiply-adds.
+    let work = if draw.chance(0.06) { 2_000_000 } else { draw.pick(&[2000, 40_000, 200_000]) };
+    let mut line = Line { draw, schema, dtype, channels_last, text: String::new() };
+    match schema.core().name() {
+        "gemm" => matrices(&mut line, work),
+        "inner_product" | "inner_product_backward" => inner_product(&mut line, work),
+        _ => convolution(&mut line, work),
+    }
+    let (activation, mask) =
+        (activation::draw(line.draw, true), [0; 3].map(|_| line.draw.chance(0.75).to_string()));
+    line.add(&["activation"], activation);
+    line.add(&["output_mask"], mask.join(","));
+    line.text
+}
+
+/// Some of the last of `shape`, with some sizes 1.
+fn broadcasting(draw: &mut Draw, shape: &[usize]) -> Vec<usize> {
+    let dropped = if draw.chance(0.4) { draw.between(0, shape.len()) } else { 0 };
+    shape[dropped..].iter().map(|&size| if draw.chance(0.2) { 1 } else { size }).collect()
+}
+
+fn matrices(line: &mut Line<'_>, work: usize) {
+    let (name, draw) = (line.schema.name(), &mut *line.draw);
+    let batches = match name {
+        "mm" | "addmm" => 0,
+        "bmm" => 1,
+        _ => draw.pick(&[0, 0, 0, 1, 1, 2, 6]),
+    };
+    let mut sizes = draw.shape(3 + batches, work);
+    while sizes[0] * sizes[1..].iter().product::<usize>() / sizes[..3].iter().min().unwrap_or(&1) > 150_000 {
+        sizes = draw.shape(3 + batches, work);
+    }
+    draw.perhaps_empty(&mut sizes);
+    let (&[rows, depth, columns], batch) = sizes.split_first_chunk().expect("there are three");
+    let [mut a, mut b] = [[rows, depth], [depth, columns]].map(|matrix| {
+        [if name == "bmm" { batch.to_vec() } else { broadcasting(draw, batch) }, matrix.to_vec()].concat()
+    });
+    let c = broadcasting(draw, &[batch, &[rows, columns]].concat());
+    if name == "linear" {
+        b = vec![columns, depth];
+    }
+    for (operand, flag) in [(&mut a, "trans_a"), (&mut b, "trans_b")] {
+        let rank = operand.len();
+        if name == "gemm" && line.draw.chance(0.5) {
+            operand.swap(rank - 2, rank - 1);
+            line.add(&[flag], true);
+        } else if matches!(name, "matmul" | "linear") && line.draw.chance(0.15) {
+            *operand = vec![depth];
+        }
+    }
+    line.tensor(&["a", "mat1", "input", "self"], &a);
+    line.weight(&["b", "mat2", "other", "weight"], &b);
+    match name {
+        "addmm" => line.tensor(&["self"], &c),
+        _ => line.perhaps(0.6, &["c", "bias"], &c),
+    }
+    for scalar in ["alpha", "beta"] {
+        let value = line.draw.pick(&[1.0, 1.0, 1.0, 0.0, -0.5, 3.0]);
+        line.add(&[scalar], value);
+    }
+}
+
+fn inner_product(line: &mut Line<'_>, work: usize) {
+    let rank = line.draw.between(3, 6);
+    let mut sizes = line.draw.shape(rank, work.min(200_000));
+    line.draw.perhaps_empty(&mut sizes);
+    line.tensor(&["grad_output"], &sizes[..2]);
+    line.tensor(&["input"], &[&sizes[..1], &sizes[2..]].concat());
+    line.weight(&["weight"], &sizes[1..]);
+    line.perhaps(0.6, &["bias"], &sizes[1..2]);
+}
+
+fn convolution(line: &mut Line<'_>, work: usize) {
+    let (name, draw) = (line.schema.name(), &mut *line.draw);
+    let is_front = name.starts_with("convolution");
+    let (transposed, dims) =
+        (name.starts_with("de") || is_front && draw.chance(0.4), draw.pick(&[1, 2, 2, 2, 2, 3]));
+    // What Winograd takes.
+    let is_common = dims == 2 && draw.chance(0.35);
+    let mut each = |common: usize, choices: &[usize]| {
+        Vec::from_iter((0..dims).map(|_| if is_common { common } else { draw.pick(choices) }))
+    };
+    let (kernel, strides, dilation) =
+        (each(3, &[1, 1, 2, 3, 3, 4, 7]), each(1, &[1, 1, 1, 2, 2, 3, 5]), each(1, &[1, 1, 1, 1, 2, 3]));
+    let mut each = |choices: &[usize]| Vec::from_iter((0..dims).map(|_| draw.pick(choices)));
+    let (begin, mut end, mut extra) =
+        (each(&[0, 0, 1, 1, 1, 2, 6]), each(&[0, 0, 1, 1, 3]), each(&[0, 0, 1, 2]));
+    end = if is_front { begin.clone() } else { end };
+    extra
+        .iter_mut()
+        .enumerate()
+        .for_each(|(dim, extra)| *extra %= if transposed { strides[dim].max(dilation[dim]) } else { 1 });
+
+    // The batch, the groups, the channels of a group on the wide and the narrow side, and the windows.
+    let mut left = (work / kernel.iter().product::<usize>()).max(1);
+    let mut take = |draw: &mut Draw, most: usize| {
+        let size = draw.size(most.min(left));
+        left /= size;
+        size
+    };
+    let [groups, wide, narrow] = match draw.between(0, 5) {
+        0 | 1 => [take(draw, 150), 1, draw.pick(&[1, 1, 1, 2])],
+        2 => [take(draw, 5), take(draw, 20), take(draw, 20)],
+        _ => [1, take(draw, 80), take(draw, 80)],
+    };
+    let mut sizes = [take(draw, 4), wide, narrow];
+    let windows = draw.shape(
+        dims,
+        left.min(60_000 / (groups * wide.max(narrow) * sizes[0] * strides.iter().product::<usize>())).max(1),
+    );
+    draw.perhaps_empty(&mut sizes);
+    let [batch, wide, narrow] = sizes;
+    let reach = |dim: usize| (windows[dim] - 1) * strides[dim] + (kernel[dim] - 1) * dilation[dim] + 1;
+    let mut beyond = |dim: usize| if transposed { extra[dim] } else { draw.between(0, strides[dim] - 1) };
+    let places =
+        Vec::from_iter((0..dims).map(|dim| (reach(dim) + beyond(dim)).saturating_sub(begin[dim] + end[dim])));
+
+    let shapes =
+        [[&[batch, groups * wide], &places[..]].concat(), [&[batch, groups * narrow], &windows[..]].concat()];
+    let (input, output) = (&shapes[usize::from(transposed)], &shapes[usize::from(!transposed)]);
+    line.tensor(&["grad_output"], output);
+    line.tensor(&["input"], input);
+    line.weight(&["weight"], &[&[groups * narrow, wide], &kernel[..]].concat());
+    line.perhaps(0.6, &["bias"], &output[1..2]);
+    line.perhaps(0.3, &["residual"], output);
+    line.add(&["strides", "stride"], list(&strides));
+    line.add(&["padding_begin", "padding"], list(&begin));
+    line.add(&["padding_end"], list(&end));
+    line.add(&["dilation"], list(&dilation));
+    line.add(&["output_padding"], list(&extra));
+    line.add(&["transposed"], transposed);
+    line.add(&["groups"], groups);
+}

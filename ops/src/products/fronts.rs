@@ -1,0 +1,364 @@
+//! PyTorch's matrix products and convolutions.
+
+use polyop_handle::{Result, ensure};
+
+use super::{
+    convolution::*,
+    gemm::{Gemm, check_broadcasts, gemm, product_layout},
+    geometry::{Geometry, Windows},
+};
+use crate::{Activation, Front, Operand, Planner, Scalar, operator, pooling::PerAxis};
+
+operator! {
+    /// PyTorch's `mm`.
+    pub struct Mm: Front in mm {
+        /// Floats, M × K.
+        input as "self": Input,
+        /// K × N.
+        mat2: Input,
+    } -> {
+        /// M × N.
+        out: Output,
+    }
+}
+
+operator! {
+    /// PyTorch's `bmm`.
+    pub struct Bmm: Front in bmm {
+        /// Floats, B × M × K.
+        input as "self": Input,
+        /// B × K × N.
+        mat2: Input,
+    } -> {
+        /// B × M × N.
+        out: Output,
+    }
+}
+
+operator! {
+    /// PyTorch's `addmm`: `beta·self + alpha·mat1·mat2`.
+    pub struct Addmm: Front in addmm {
+        /// It broadcasts to M × N.
+        input as "self": Input,
+        /// Floats, M × K.
+        mat1: Input,
+        /// K × N.
+        mat2: Input,
+        /// If it is 0, `self` is not read.
+        beta: Scalar = 1.0,
+        /// The weight of the product.
+        alpha: Scalar = 1.0,
+    } -> {
+        /// M × N.
+        out: Output,
+    }
+}
+
+operator! {
+    /// PyTorch's `matmul`. Batches broadcast, and a vector is a matrix whose added dimension the result lacks.
+    pub struct Matmul: Front in matmul {
+        /// Floats, … × M × K, or K.
+        input as "self": Input,
+        /// … × K × N, or K.
+        other: Input,
+    } -> {
+        /// … × M × N.
+        out: Output,
+    }
+}
+
+operator! {
+    /// PyTorch's `linear`: `input·weightᵀ + bias`.
+    pub struct Linear: Front in linear {
+        /// Floats, … × K.
+        input: Input,
+        /// N × K, or K. A constant is packed only once.
+        weight: Input,
+        /// It broadcasts to the output.
+        bias: Option<Input>,
+    } -> {
+        /// … × N.
+        out: Output,
+    }
+}
+
+/// Declares a front with PyTorch's geometry between its tensors and its other arguments.
+macro_rules! convolving {
+    ($(#[doc = $doc:literal])+ $Op:ident in $module:ident { $($tensors:tt)* } { $($others:tt)* } -> $results:tt) => {
+        operator! {
+            $(#[doc = $doc])+
+            pub struct $Op: Front in $module {
+                $($tensors)*
+                /// The distance between windows.
+                stride: Ints,
+                /// On both sides of each spatial dimension.
+                padding: Ints,
+                /// The distance between taps.
+                dilation: Ints,
+                /// Whether it is a deconvolution.
+                transposed: bool,
+                /// Lengthens a deconvolution's output at its end.
+                output_padding: Ints,
+                /// The channels are cut into this many parts, which don't meet.
+                groups: i64,
+                $($others)*
+            } -> $results
+        }
+    };
+}
+
+convolving! {
+    /// PyTorch's `convolution`.
+    Convolution in convolution {
+        /// Floats, N × C × 1 to 3 spatial dimensions.
+        input: Input,
+        /// OC × C/groups × the kernel, or if transposed C × OC/groups × the kernel. A constant is packed only once.
+        weight: Input,
+        /// One for each of the OC channels.
+        bias: Option<Input>,
+    } {} -> {
+        /// N × OC × the spatial dimensions.
+        out: Output,
+    }
+}
+
+convolving! {
+    /// PyTorch's `convolution_backward`.
+    ConvolutionBackward in convolution_backward {
+        /// The gradient of `out`.
+        grad_output: Input,
+        /// That of the forward call.
+        input: Input,
+        /// That of the forward call.
+        weight: Input,
+        /// Not needed, since the weight tells.
+        bias_sizes: Option<Ints>,
+    } {
+        /// Which of the three gradients to compute.
+        output_mask: Mask,
+    } -> {
+        /// The input's shape and dtype.
+        grad_input: Option<Output>,
+        /// The weight's shape and dtype.
+        grad_weight: Option<Output>,
+        /// One for each channel of the output.
+        grad_bias: Option<Output>,
+    }
+}
+
+fn check_rank(tensors: [&Operand; 2], rank: usize) -> Result<()> {
+    for tensor in tensors {
+        ensure!(
+            tensor.rank() == rank,
+            tensor.name(),
+            "has shape {:?}, but must have {rank} dimensions",
+            tensor.shape()
+        );
+    }
+    Ok(())
+}
+
+/// `matmul`, times `alpha`, plus `beta·c`.
+fn add_matmul(
+    planner: &mut Planner<'_>,
+    [mut a, mut b]: [Operand; 2],
+    c: Option<Operand>,
+    [alpha, beta]: [Scalar; 2],
+    out: &mut Operand,
+) -> Result<()> {
+    a.check_float()?;
+    for tensor in [&a, &b] {
+        ensure!(tensor.rank() > 0, tensor.name(), "is a scalar, but must have a dimension");
+    }
+    let (lacks_rows, lacks_columns) = (a.rank() == 1, b.rank() == 1);
+    (a, b) = (if lacks_rows { a.unsqueeze(0)? } else { a }, if lacks_columns { b.unsqueeze(1)? } else { b });
+    let full = product_layout([&a, &b], [a.name(), b.name()])?;
+    let added = [(lacks_rows, full.rank() - 2), (lacks_columns, full.rank() - 1)];
+    let added = added.into_iter().filter_map(|(lacks, dim)| lacks.then_some(dim));
+    out.expect(
+        a.dtype(),
+        added.clone().rev().try_fold(full, |layout, dim| layout.selected(dim, 0).map(|it| it.0))?,
+    )?;
+    c.iter().try_for_each(|c| check_broadcasts(c, out))?;
+    let restored = |tensor: Operand| added.clone().try_fold(tensor, Operand::unsqueeze);
+    let c = c.map(|c| restored(c.broadcast(out.shape())?)).transpose()?;
+    planner.call::<Gemm>(gemm::Problem::new(
+        a,
+        b,
+        c,
+        alpha,
+        beta,
+        false,
+        false,
+        Activation::identity(),
+        restored(*out)?,
+    ))
+}
+
+fn ones() -> [Scalar; 2] {
+    [Scalar::fixed(1.0); 2]
+}
+
+impl Front for Mm {
+    type Core = Gemm;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        check_rank([&it.input, &it.mat2], 2)?;
+        add_matmul(planner, [it.input, it.mat2], None, ones(), &mut it.out)
+    }
+}
+
+impl Front for Bmm {
+    type Core = Gemm;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        check_rank([&it.input, &it.mat2], 3)?;
+        let [ours, theirs] = [it.mat2, it.input].map(|tensor| tensor.shape()[0]);
+        ensure!(ours == theirs, "mat2", "has a batch of {ours}, but self has one of {theirs}");
+        add_matmul(planner, [it.input, it.mat2], None, ones(), &mut it.out)
+    }
+}
+
+impl Front for Addmm {
+    type Core = Gemm;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        check_rank([&it.mat1, &it.mat2], 2)?;
+        add_matmul(planner, [it.mat1, it.mat2], Some(it.input), [it.alpha, it.beta], &mut it.out)
+    }
+}
+
+impl Front for Matmul {
+    type Core = Gemm;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        add_matmul(planner, [it.input, it.other], None, ones(), &mut it.out)
+    }
+}
+
+impl Front for Linear {
+    type Core = Gemm;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        ensure!(
+            it.weight.rank() <= 2,
+            "weight",
+            "has shape {:?}, but must have 1 or 2 dimensions",
+            it.weight.shape()
+        );
+        let weight = if it.weight.rank() == 2 { it.weight.permute(&[1, 0])? } else { it.weight };
+        add_matmul(planner, [it.input, weight], it.bias, ones(), &mut it.out)
+    }
+}
+
+/// The [`Geometry`] of a problem of the two fronts, with complaints in their words.
+macro_rules! geometry {
+    ($it:ident) => {{
+        let (padding, output_padding) =
+            (PerAxis("padding", $it.padding), PerAxis("output_padding", $it.output_padding));
+        let windows = Windows {
+            strides: PerAxis("stride", $it.stride),
+            begin: padding,
+            end: padding,
+            dilation: PerAxis("dilation", $it.dilation),
+            groups: $it.groups,
+            output_padding: $it.transposed.then_some(output_padding),
+        };
+        let geometry = Geometry::new(&$it.input, &$it.weight, &windows)?;
+        output_padding.expand($it.input.rank() - 2, 0).map(drop)?;
+        ensure!(
+            geometry.narrow > 0 && geometry.filters() > 0,
+            "weight",
+            "has shape {:?}, with no filters",
+            $it.weight.shape()
+        );
+        geometry
+    }};
+}
+
+impl Front for Convolution {
+    type Core = Conv;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        let geometry = geometry!(it);
+        geometry.check_forward(&it.input, it.bias, geometry.output(&it.input)?, &mut it.out)?;
+        let convolution::Problem {
+            input,
+            weight,
+            bias,
+            stride,
+            padding,
+            dilation,
+            output_padding,
+            groups,
+            out,
+            ..
+        } = *it;
+        let identity = Activation::identity();
+        match it.transposed {
+            false => planner.call::<Conv>(conv::Problem::new(
+                input, weight, bias, stride, padding, padding, dilation, groups, identity, None, out,
+            )),
+            true => planner.call_instead_of::<Conv, Deconv>(deconv::Problem::new(
+                input,
+                weight,
+                bias,
+                stride,
+                padding,
+                padding,
+                dilation,
+                groups,
+                output_padding,
+                identity,
+                out,
+            )),
+        }
+    }
+}
+
+impl Front for ConvolutionBackward {
+    type Core = ConvBackward;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        let (geometry, extra) = (geometry!(it), it.output_padding);
+        ensure!(
+            it.transposed || extra.iter().all(|&extra| extra == 0),
+            "output_padding",
+            "is {extra:?}, but the convolution is not transposed"
+        );
+        let convolution_backward::Problem {
+            grad_output: dy,
+            input,
+            weight,
+            stride,
+            padding,
+            dilation,
+            groups,
+            output_mask: mask,
+            ..
+        } = *it;
+        let results = [&mut it.grad_input, &mut it.grad_weight, &mut it.grad_bias];
+        geometry.check_backward([&dy, &input, &weight], geometry.output(&input)?.shape(), mask, results)?;
+        let [dx, dw, db] = [it.grad_input, it.grad_weight, it.grad_bias];
+        match it.transposed {
+            false => planner.call::<ConvBackward>(conv_backward::Problem::new(
+                dy, input, weight, stride, padding, padding, dilation, groups, mask, dx, dw, db,
+            )),
+            true => planner.call_instead_of::<ConvBackward, DeconvBackward>(deconv_backward::Problem::new(
+                dy,
+                input,
+                weight,
+                stride,
+                padding,
+                padding,
+                dilation,
+                groups,
+                it.output_padding,
+                mask,
+                dx,
+                dw,
+                db,
+            )),
+        }
+    }
+}

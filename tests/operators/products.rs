@@ -1,0 +1,175 @@
+//! Matrix products and convolutions: hard inputs, refusals, constants, and when Winograd is chosen.
+
+use polyop::{
+    Call, Config, DType, Device, ErrorKind, Result, Tensor,
+    ops::{Conv, Linear},
+    registry,
+};
+
+use crate::{assert_refused, conform, conforms, everywhere, noise, results};
+
+#[test]
+fn an_inner_size_of_0_leaves_the_addend() {
+    for (line, wanted) in [
+        ("addmm self=f32:5 mat1=f32:3x0 mat2=f32:0x5 beta=3 alpha=inf", 6.0),
+        ("conv input=f32:2x0x5x5 weight=f32:4x0x3x3 bias=f32:4", 2.0),
+        ("mm self=f16:200x0 mat2=f16:0x70", 0.0),
+    ] {
+        for tensors in results(line, |_, _| 2.0) {
+            let out = tensors.get("out").unwrap();
+            assert!(!out.is_empty() && out.iter().all(|&out| out == wanted), "{}", tensors.problem());
+        }
+    }
+}
+
+#[test]
+fn an_empty_batch_has_gradients_of_0() {
+    for tensors in
+        results("conv_backward grad_output=f32:0x4x3x3 input=f32:0x2x5x5 weight=f32:4x2x3x3", |_, _| 1.0)
+    {
+        assert_eq!(
+            (tensors.get("grad_weight").unwrap(), tensors.get("grad_bias").unwrap()),
+            (vec![0.0; 72], vec![0.0; 4])
+        );
+    }
+}
+
+#[test]
+fn what_is_weighted_by_0_may_be_nan() {
+    for (scalar, poisoned, wanted) in [("beta", "c", 40.0), ("alpha", "a", 1.0)] {
+        let line = format!("gemm a=f32:30x40 b=f32:40x50 c=f32:30x50 {scalar}=0");
+        for tensors in results(&line, |name, _| if name == poisoned { f64::NAN } else { 1.0 }) {
+            assert_eq!(tensors.get("out").unwrap(), [wanted; 1500]);
+        }
+    }
+}
+
+#[test]
+fn halves_are_summed_in_f32() {
+    for (dtype, rows) in [("f16", 1), ("f16", 40), ("bf16", 1), ("bf16", 40)] {
+        for tensors in results(&format!("mm self={dtype}:{rows}x4096 mat2={dtype}:4096x32"), |_, _| 1.0) {
+            assert_eq!(tensors.get("out").unwrap(), vec![4096.0; rows * 32]);
+        }
+    }
+}
+
+#[test]
+fn more_tiny_matrices_than_a_grid_has_rows_need_no_workspace() {
+    conforms("bmm self=f32:70000x3x3 mat2=f32:70000x3x3", 1);
+    for (problem, config) in everywhere("bmm self=f32:1000000x3x3 mat2=f32:1000000x3x3") {
+        assert_eq!(registry().make(&problem, &config).unwrap().workspace_size_in_bytes(), 0);
+    }
+}
+
+#[test]
+fn sums_longer_than_a_software_drivers_loops_are_cut() {
+    conforms("matmul self=f32:300001 other=f32:300001", 1);
+    conforms("gemm a=f32:13x20000 b=f32:20000x30:constant c=f32:30 activation=relu", 1);
+    conforms(
+        "conv_backward grad_output=f32:2x9x70x70:channels_last input=f32:2x9x72x72:channels_last weight=f32:9x1x3x3 groups=9",
+        1,
+    );
+}
+
+#[test]
+fn layers_of_several_tiles_match_the_reference_on_the_cpu() {
+    for line in [
+        "linear input=f32:400x300 weight=f32:150x300 bias=f32:150",
+        "linear input=bf16:9x1101 weight=bf16:700x1101:constant",
+        "linear input=f16:3x5000 weight=f16:601x5000",
+        "conv input=f32:1x19x9x201:channels_last weight=f32:270x19x3x3:constant bias=f32:270 padding_begin=1 activation=gelu",
+        "conv input=f32:2x3x99x301 weight=f32:6x1x5x5 strides=1,2 padding_end=3 groups=3",
+        "conv input=f32:2x300x20x21:channels_last weight=f32:300x1x9x9 padding_begin=4 groups=300",
+        "deconv input=f32:2x40x9x31 weight=f32:40x24x6x6 bias=f32:24 strides=2 padding_begin=1",
+    ] {
+        conform(everywhere(line).into_iter().filter(|it| it.0.device() == Device::Cpu), 1);
+    }
+}
+
+#[test]
+fn a_weight_that_is_changed_in_place_is_packed_again() -> Result<()> {
+    let (x, mut weight) =
+        (Tensor::from_vec(vec![1_f32; 400 * 32], &[400, 32])?, Tensor::zeros(DType::F32, &[32, 32])?);
+    for value in [1_f32, 2.0] {
+        weight.as_mut_slice()?.fill(value);
+        assert_eq!(Linear::run(Linear::args(&x, &weight))?.out.to_vec::<f32>()?, [32.0 * value; 400 * 32]);
+    }
+    Ok(())
+}
+
+#[test]
+fn each_view_of_a_constant_has_a_packed_form_of_its_own() -> Result<()> {
+    let random = |shape: &[usize]| {
+        Tensor::from_vec((0..shape.iter().product()).map(|at| noise(at) as f32).collect(), shape)
+    };
+    let (x, plain, constant) =
+        (random(&[400, 32])?, random(&[2, 32, 32])?, random(&[2, 32, 32])?.into_constant());
+    for (index, order) in [(0, [0, 1]), (1, [0, 1]), (1, [1, 0]), (0, [0, 1])] {
+        let [plain, constant] = [plain.view(), constant.view()]
+            .map(|all| all.select(0, index).and_then(|it| it.permute(&order)).unwrap());
+        let (for_any, for_constant) =
+            (Linear::make(Linear::args(&x, &plain))?, Linear::make(Linear::args(&x, &constant))?);
+        assert!(for_any.workspace_size_in_bytes() > 0 && for_constant.workspace_size_in_bytes() == 0);
+        let wanted = for_any.run(Linear::args(&x, &plain))?.out.to_vec::<f32>()?;
+        for instance in [&for_any, &for_constant] {
+            assert_eq!(instance.run(Linear::args(&x, &constant))?.out.to_vec::<f32>()?, wanted);
+        }
+        assert!(for_constant.run(Linear::args(&x, &plain)).unwrap_err().to_string().contains(":constant"));
+    }
+    Ok(())
+}
+
+#[test]
+fn winograd_is_chosen_where_it_wins_unless_it_is_forbidden() -> Result<()> {
+    let index = |config: Config, channels: usize, stride: usize| {
+        let x = Tensor::zeros(DType::F32, &[2, channels, 32, 32])?;
+        let weight = Tensor::zeros(DType::F32, &[128, channels, 3, 3])?.into_constant();
+        Conv::make_with(&config, Conv::args(&x, &weight).strides(stride)).map(|it| it.implementation_index())
+    };
+    let (any, demanded) = (Config::new(), Config::new().with_implementation(1));
+    assert_eq!([index(any, 128, 1)?, index(any, 1, 1)?, index(any, 128, 2)?], [1, 0, 0]);
+    assert_eq!([index(any.with_winograd(false), 128, 1)?, index(demanded, 1, 1)?], [0, 1]);
+    assert_eq!(index(demanded, 128, 2).unwrap_err().kind(), ErrorKind::Unsupported);
+    Ok(())
+}
+
+#[test]
+fn bad_geometry_is_refused_with_its_numbers() {
+    for (line, complaint) in [
+        (
+            "conv input=f32:1x6x8 weight=f32:4x2x3 groups=4",
+            "groups is 4, but must be a positive divisor of the 6 channels",
+        ),
+        ("conv input=f32:1x6x8 weight=f32:4x2x3", "6 channels in 1 groups need 6"),
+        (
+            "conv input=f32:1x2x4 weight=f32:4x2x3 dilation=3 padding_end=2",
+            "spans 7 in spatial dimension 0, but the padded input has only 6",
+        ),
+        ("conv input=f32:1x2x8 weight=f32:4x2x3 strides=0", "strides is [0]"),
+        ("conv input=f32:1x2x8 weight=f32:4x2x3 bias=f32:3", "bias has shape [3], but must have [4]"),
+        ("conv input=f32:1x2x8 weight=f32:4x2x3 residual=f32:1x4x8", "residual has shape [1, 4, 8]"),
+        ("conv input=f32:1x2x8 weight=f16:4x2x3", "weight is f16"),
+        (
+            "deconv input=f32:1x2x8 weight=f32:2x2x3 strides=2 output_padding=2",
+            "output_padding is 2, but must be less than the stride, 2",
+        ),
+        ("deconv input=f32:1x2x2 weight=f32:2x2x3 padding_begin=5", "leaves an output of size -1"),
+        (
+            "deconv input=f32:1x1x9x9x9 weight=f32:1x1x1x1x1 strides=2000000000",
+            "out would have the shape [1, 1, 16000000001,",
+        ),
+        (
+            "conv_backward grad_output=f32:1x4x5 input=f32:1x2x8 weight=f32:4x2x3",
+            "grad_output has shape [1, 4, 5], but must have [1, 4, 6]",
+        ),
+        (
+            "inner_product input=f32:2x3x4 weight=f32:5x12",
+            "weight has shape [5, 12], but must be OC × [3, 4]",
+        ),
+        ("mm self=f32:2x3 mat2=f32:4x5", "mat2 has an inner size of 4, but self has one of 3"),
+        ("matmul self=f32:2x1x1 other=f32:3x1x1", "other has the batch [3]"),
+        ("gemm a=f32:2x3 b=f32:3x5 c=f32:2", "c has shape [2], which does not broadcast to [2, 5]"),
+    ] {
+        assert_refused(line, complaint);
+    }
+}
