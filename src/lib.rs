@@ -21,6 +21,7 @@ pub use polyop_ops::{
     normalization::NormalizationKind,
     ops,
     pooling::PoolingAlgorithm,
+    rnn::{RnnCell, RnnDirection},
 };
 pub use transfer::{Transfer, synchronize, zeros};
 

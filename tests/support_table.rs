@@ -42,8 +42,8 @@ fn the_table_of_operators_is_up_to_date() {
     let devices = [Device::Cpu, Emulator::attach(Model::new(1)).1, adapters[0].device];
     let mut table = String::from("| operator | core | CPU | CUDA | wgpu |\n|---|---|---|---|---|\n");
     for schema in registry().schemas() {
-        let core =
-            if schema.core() == schema { String::new() } else { format!("`{}`", schema.core().name()) };
+        let has_none = schema.core() == schema || registry().schema(schema.core().name()).is_err();
+        let core = if has_none { String::new() } else { format!("`{}`", schema.core().name()) };
         _ = writeln!(
             table,
             "| `{}` | {core} | {} |",

@@ -35,7 +35,7 @@ for step in ${*:-verify sanitize python bench scoreboard}; do
         logged "bench-$device" "$dist/polyop" bench --device "$device" --file "$dist/workloads.txt"
     done ;;
     scoreboard) logged scoreboard python3 "${SCOREBOARD:-SCOREBOARD-is-not-set}" batchnorm pooling --device cuda --geomean 1.3 --worst 0.9
-        logged scoreboard-products python3 "${SCOREBOARD:-SCOREBOARD-is-not-set}" matmul convolution --device cuda ;;
+        logged scoreboard-products python3 "${SCOREBOARD:-SCOREBOARD-is-not-set}" matmul convolution rnn attention --device cuda ;;
     *) echo "there is no step $step" && exit 2 ;;
     esac
 done

@@ -3,7 +3,10 @@
 use polyop_handle::{Config, Result, TensorSpec};
 use polyop_ops::{Activation, Attribute, Problem, Registry, Schema, Value};
 
-use crate::{Case, Tensors, copy, draw::Draw, elementwise, lrn, normalization, pooling, products, softmax};
+use crate::{
+    Case, Tensors, copy, draw::Draw, elementwise, lrn, normalization, pooling, products, rnn, softmax,
+    transformer,
+};
 
 /// What a call must at least do, for benchmarks to divide by time.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +63,13 @@ pub(crate) trait Family {
 }
 
 pub(crate) fn of(schema: &Schema) -> Option<&'static dyn Family> {
+    match schema.name() {
+        "rnn" | "rnn_backward" | "lstm" | "gru" | "rnn_tanh" | "rnn_relu" => return Some(&rnn::Rnn),
+        "scaled_dot_product_attention" | "paged_attention" => return Some(&transformer::Attention),
+        "embedding" | "reshape_and_cache" | "rotary_embedding" | "add_rms_norm" | "silu_and_mul"
+        | "causal_softmax" => return Some(&transformer::Rows),
+        _ => {}
+    }
     match schema.core().name() {
         "copy" => Some(&copy::Copy),
         "native_batch_norm" | "native_batch_norm_backward" | "normalization" | "normalization_backward" => {

@@ -13,8 +13,10 @@ mod lrn;
 mod normalization;
 mod pooling;
 mod products;
+mod rnn;
 mod softmax;
 mod tensors;
+mod transformer;
 
 pub use case::{Case, Failure, configs, is_promised};
 pub use family::Work;

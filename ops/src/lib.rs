@@ -21,9 +21,11 @@ mod problem;
 pub mod products;
 mod rearranging;
 mod registry;
+pub mod rnn;
 pub mod softmax;
 mod trace;
 mod transfer;
+pub mod transformer;
 
 pub use activation::Activation;
 pub use axis::Around;
@@ -52,7 +54,19 @@ macro_rules! families {
         }
     };
 }
-families!(copying, batch_norm, pooling, normalization, elementwise, softmax, lrn, rearranging, products);
+families!(
+    copying,
+    batch_norm,
+    pooling,
+    normalization,
+    elementwise,
+    softmax,
+    lrn,
+    rearranging,
+    products,
+    rnn,
+    transformer
+);
 
 /// What the expansion of [`operator!`] needs. Not part of the API.
 #[doc(hidden)]

@@ -65,7 +65,15 @@ impl Registry {
         device_type: DeviceType,
         implementation: Implementation,
     ) -> Result<()> {
-        self.declare::<T>()?;
+        self.declare::<T>().and_then(|()| self.register_step::<T, O>(device_type, implementation))
+    }
+
+    /// As [`Self::register`], for a core that is only a step of fronts, and so is not known by name.
+    pub fn register_step<T: Core, O: Operator<T>>(
+        &self,
+        device_type: DeviceType,
+        implementation: Implementation,
+    ) -> Result<()> {
         self.add(Registered { schema: T::schema(), device_type, implementation, make: make::<T, O> })
     }
 

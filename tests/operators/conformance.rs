@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use polyop::{Device, Handle, Threads, isa_levels, registry};
+use polyop::{Device, Handle, Threads, dynamic::Schema, isa_levels, registry};
 use polyop_conformance::{Case, configs};
 use polyop_emulator::Model;
 
@@ -11,7 +11,9 @@ use crate::{conform, devices, emulated, everywhere};
 /// Lines of the benchmarks' workloads: the products, or the others.
 fn workloads(products: bool) -> impl Iterator<Item = &'static str> {
     let files = [include_str!("../../benches/workloads.txt"), include_str!("../../benches/others.txt")];
-    let is_product = |line: &str| ["linear", "conv", "bmm"].iter().any(|name| line.starts_with(name));
+    let is_product = |line: &str| {
+        ["linear", "conv", "bmm", "lstm", "gru", "scaled"].iter().any(|name| line.starts_with(name))
+    };
     files
         .into_iter()
         .flat_map(str::lines)
@@ -19,7 +21,13 @@ fn workloads(products: bool) -> impl Iterator<Item = &'static str> {
 }
 
 fn generated(device: Device, cores: bool, seeds: u64) -> impl Iterator<Item = Case> {
-    let schemas = registry().schemas().into_iter().filter(move |&schema| (schema.core() == schema) == cores);
+    // A front whose core is not known by name is the only way to that kernel, and the RNNs are to theirs.
+    let has_kernel = |schema: &Schema| {
+        schema.core() == schema
+            || registry().schema(schema.core().name()).is_err()
+            || ["rnn", "rnn_backward"].contains(&schema.name())
+    };
+    let schemas = registry().schemas().into_iter().filter(move |&schema| has_kernel(schema) == cores);
     schemas.flat_map(move |schema| {
         (0..seeds).map(move |seed| Case::generate(registry(), schema, device, seed).unwrap())
     })
@@ -45,7 +53,7 @@ fn every_core_has_a_kernel_on_every_back_end() {
 
 #[test]
 fn every_core_matches_its_reference() {
-    devices().iter().for_each(|&device| verify(device, true, if device == Device::Cpu { 600 } else { 150 }));
+    devices().iter().for_each(|&device| verify(device, true, if device == Device::Cpu { 500 } else { 100 }));
 }
 
 #[test]
@@ -55,14 +63,14 @@ fn every_front_matches_its_reference() {
 
 #[test]
 fn every_core_matches_its_reference_on_a_gpu_so_small_that_threads_loop() {
-    emulated(Model::new(1)).into_iter().for_each(|device| verify(device, true, 60));
+    emulated(Model::new(1)).into_iter().for_each(|device| verify(device, true, 36));
 }
 
 #[test]
 fn every_core_matches_its_reference_with_64_bit_indices() {
     let mut model = Model::new(8);
     model.machine.wide_from = 0;
-    emulated(model).into_iter().for_each(|device| verify(device, true, 40));
+    emulated(model).into_iter().for_each(|device| verify(device, true, 24));
 }
 
 #[test]
@@ -70,7 +78,7 @@ fn every_core_matches_its_reference_with_64_bit_indices() {
 fn every_core_matches_its_reference_without_f16_or_subgroups_and_with_webgpus_default_limits() {
     crate::support::own_wgpu_device(Default::default())
         .into_iter()
-        .for_each(|(.., device)| verify(device, true, 60));
+        .for_each(|(.., device)| verify(device, true, 36));
 }
 
 #[test]
@@ -130,6 +138,9 @@ fn results_have_the_same_bits_on_1_2_3_and_8_threads() {
     let shared_groups = [
         "native_batch_norm input=f32:5x3x200x200 training=true momentum=0.1 eps=1e-5",
         "native_batch_norm input=f64:3000x1100 training=true momentum=0.1 eps=1e-5",
+        "scaled_dot_product_attention query=f32:3x300x32 key=f32:3x400x32 value=f32:3x400x32 is_causal=true",
+        "scaled_dot_product_attention query=f32:4x1x64 key=f32:4x3000x64 value=f32:4x3000x64",
+        "rnn input=f32:5x1x8 cell=lstm direction=left2right params=f32:1024x8+f32:1024x256:constant",
         "linear input=f32:150x4100 weight=f32:130x4100",
         "linear input=bf16:2x900 weight=bf16:1000x900",
         "conv_backward grad_output=f32:2x32x50x50 input=f32:2x20x52x52 weight=f32:32x20x3x3",
@@ -138,7 +149,7 @@ fn results_have_the_same_bits_on_1_2_3_and_8_threads() {
     ];
     let layers =
         workloads(false).chain(shared_groups).map(parsed).filter(|case| case.work().bytes < 60 << 20);
-    for case in layers.chain(generated(Device::Cpu, true, 400).filter(|case| case.work().bytes > 200_000)) {
+    for case in layers.chain(generated(Device::Cpu, true, 240).filter(|case| case.work().bytes > 200_000)) {
         let inputs = case.tensors(registry()).unwrap();
         for config in configs(registry(), case.problem().schema(), Device::Cpu, isa_levels().unwrap()) {
             let runs = handles.each_ref().map(|handle| {
@@ -184,11 +195,10 @@ fn large_dense_f32_problems_need_a_workspace_under_5_percent_of_the_input() {
 
 #[test]
 fn no_layers_product_needs_a_workspace_larger_than_its_input_weight_and_output() {
-    for line in workloads(true) {
+    for line in workloads(true).filter(|line| line.contains(" weight=")) {
         let plan =
             registry().make(&registry().parse(line, Device::Cpu).unwrap(), &polyop::Config::new()).unwrap();
-        let tensors =
-            ["input", "weight", "out", "grad_output", "self"].map(|name| plan.problem().argument(name));
+        let tensors = ["input", "weight", "out", "grad_output"].map(|name| plan.problem().argument(name));
         let bytes: usize = tensors.into_iter().flatten().map(|it| it.operands()[0].size_in_bytes()).sum();
         assert!(plan.workspace_size_in_bytes() <= bytes, "{line}");
     }

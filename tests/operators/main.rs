@@ -7,6 +7,7 @@ mod normalization;
 mod pointwise;
 mod pooling;
 mod products;
+mod sequences;
 #[path = "../support/mod.rs"]
 mod support;
 

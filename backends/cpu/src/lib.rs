@@ -2,13 +2,16 @@
 //! and pure, apart from the kernels that run it.
 
 mod activation;
+mod attention;
 mod copy;
 mod elementwise;
+mod gates;
 mod lrn;
 mod machine;
 mod normalization;
 mod pooling;
 mod products;
+mod rows;
 mod scratch;
 mod simd;
 mod softmax;
@@ -18,7 +21,11 @@ mod threads;
 
 pub use machine::isa_levels;
 use polyop_handle::{Config, Device, DeviceType, Result, Stream, Tensor, TensorSpec, View, ViewMut};
-use polyop_ops::{Backend, DeviceInfo, Implementation, Registry, ops};
+use polyop_ops::{
+    Backend, DeviceInfo, Implementation, Registry, ops,
+    rnn::Gates,
+    transformer::{Attend, HideFuture},
+};
 pub use threads::{Threads, num_threads, set_num_threads};
 
 /// The host.
@@ -53,6 +60,9 @@ impl Backend for Cpu {
             AdaptivePooling: pooling::Forward,
             PoolingBackward: pooling::Backward,
             AdaptivePoolingBackward: pooling::Backward,
+            Embedding: rows::Rows,
+            ReshapeAndCache: rows::Rows,
+            RotaryEmbedding: rows::Rows,
             Gemm: products::Plan<false>,
             InnerProduct: products::Plan<false>,
             InnerProductBackward: products::Plan<false>,
@@ -67,7 +77,10 @@ impl Backend for Cpu {
             Deconv: products::Plan<true>,
             DeconvBackward: products::Plan<true>,
         }
-        Ok(())
+        let own = Implementation::new(0, "simd");
+        registry.register_step::<Gates, gates::Plan>(DeviceType::Cpu, own)?;
+        registry.register_step::<Attend, attention::Attention>(DeviceType::Cpu, own)?;
+        registry.register_step::<HideFuture, rows::Rows>(DeviceType::Cpu, own)
     }
 
     fn devices(&self) -> Result<Vec<DeviceInfo>> {

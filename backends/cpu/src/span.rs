@@ -4,7 +4,7 @@
 
 use std::{marker::PhantomData, ops::Deref};
 
-use polyop_handle::{Device, Element, Result, Tensor, ViewMut};
+use polyop_handle::{Device, Element, Layout, Result, Tensor, ViewMut};
 
 /// Elements to read.
 #[derive(Clone, Copy)]
@@ -102,6 +102,21 @@ impl<'a, T: Copy> SpanMut<'a, T> {
         Self(Span { len: values.len(), first: values.as_mut_ptr(), borrow: PhantomData })
     }
 
+    /// The [`Extent`] of a tensor in any layout.
+    pub(crate) fn spanning(tensor: &'a mut ViewMut<'_>) -> Self
+    where
+        T: Element,
+    {
+        Self(Extent::of(Some(tensor)).0)
+    }
+
+    /// Takes the first elements of `from`, which may be these very ones.
+    #[inline]
+    pub(crate) fn copy_from(self, from: Span<'_, T>) {
+        // SAFETY: both spans have that many.
+        unsafe { self.pointer_mut(0, self.len).copy_from(from.pointer(0, self.len), self.len) }
+    }
+
     /// As [`Span::as_type`].
     #[inline(always)]
     pub(crate) fn as_type<U: Element>(self) -> Option<SpanMut<'a, U>>
@@ -173,6 +188,14 @@ impl<'a, T: Element> Extent<'a, T> {
     }
 }
 
+/// Where the elements with these first indices start in the [`Extent`] of a tensor.
+#[inline]
+pub(crate) fn start_of(tensor: &Layout, indices: &[usize]) -> usize {
+    let offset: isize =
+        indices.iter().zip(tensor.strides()).map(|(&index, stride)| index as isize * stride).sum();
+    (offset - tensor.extent().start) as usize
+}
+
 /// An output that tasks on several threads write, each in its own elements, which need not be contiguous.
 pub(crate) struct Shared<'a, T>(SpanMut<'a, T>);
 
@@ -182,7 +205,7 @@ unsafe impl<T: Send> Sync for Shared<'_, T> {}
 impl<'a, T: Element> Shared<'a, T> {
     /// The [`Extent`] of a tensor in any layout.
     pub(crate) fn spanning(tensor: &'a mut ViewMut<'_>) -> Self {
-        Self(SpanMut(Extent::of(Some(tensor)).0))
+        Self(SpanMut::spanning(tensor))
     }
 
     /// The elements of a dense tensor, if there is one.

@@ -3,14 +3,17 @@
 //! A plan here chooses a [`Variant`] of a kernel, a number of blocks and the kernel's [`Size`]s. A back end implements
 //! [`Gpu`], and has a kernel of each name, with the same parameters, in its own language.
 
+mod attention;
 mod copy;
 mod dims;
 mod elementwise;
+mod gates;
 mod launch;
 mod lrn;
 mod normalization;
 mod pooling;
 mod products;
+mod rows;
 mod softmax;
 mod sweep;
 mod tile;
@@ -19,7 +22,11 @@ mod variant;
 pub use copy::copy;
 pub use launch::{Arguments, Gpu, Machine, Size, Work};
 use polyop_handle::Result;
-use polyop_ops::{Implementation, Registry, ops};
+use polyop_ops::{
+    Implementation, Registry, ops,
+    rnn::Gates,
+    transformer::{Attend, HideFuture},
+};
 pub use tile::THREADS;
 pub use variant::{Form, Slot, Variant};
 
@@ -48,6 +55,9 @@ pub fn register<G: Gpu>(registry: &Registry) -> Result<()> {
         AdaptivePooling: pooling::Forward<G>,
         PoolingBackward: pooling::Backward<G>,
         AdaptivePoolingBackward: pooling::Backward<G>,
+        Embedding: rows::Plan<G>,
+        ReshapeAndCache: rows::Plan<G>,
+        RotaryEmbedding: rows::Plan<G>,
         Gemm: products::Plan<G>,
         InnerProduct: products::Plan<G>,
         InnerProductBackward: products::Plan<G>,
@@ -56,7 +66,10 @@ pub fn register<G: Gpu>(registry: &Registry) -> Result<()> {
         Deconv: products::Plan<G>,
         DeconvBackward: products::Plan<G>,
     }
-    Ok(())
+    let own = Implementation::new(0, G::LANGUAGE);
+    registry.register_step::<Gates, gates::Plan<G>>(G::DEVICE_TYPE, own)?;
+    registry.register_step::<Attend, attention::Plan<G>>(G::DEVICE_TYPE, own)?;
+    registry.register_step::<HideFuture, rows::Plan<G>>(G::DEVICE_TYPE, own)
 }
 
 /// Every variant that a plan can ask of `machine`, for tests to compile.
@@ -69,6 +82,9 @@ pub fn variants(machine: &Machine) -> Vec<Variant> {
         softmax::variants,
         lrn::variants,
         products::variants,
+        gates::variants,
+        attention::variants,
+        rows::variants,
     ]
     .map(|family| family(machine))
     .concat();

@@ -1273,3 +1273,232 @@ def convolution_backward(grad_output: TensorLike, input: TensorLike, weight: Ten
         grad_weight: The weight's shape and dtype.
         grad_bias: One for each channel of the output.
     """
+
+def rnn(input: TensorLike, cell: Literal["tanh", "relu", "sigmoid", "lstm", "gru", "gru_reset_first"], direction: Literal["left2right", "right2left", "bidirectional_concat", "bidirectional_sum"], params: Sequence[TensorLike], h0: TensorLike | None = None, c0: TensorLike | None = None, num_layers: int = 1, lengths: TensorLike | None = None, training: bool = False, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    """Recurrent layers, each of which takes the output of the one before.
+
+    Args:
+        input: Floats, T × N × features.
+        cell: What a layer does at each step.
+        direction: The order of the steps. Two directions are joined after every layer.
+        params: For each layer and direction `w_ih` and `w_hh`, and then `b_ih` and `b_hh` if there are biases. Constants are packed only once.
+        h0: layers·directions × N × H. Zeros by default.
+        c0: Likewise, for an LSTM.
+        num_layers: How many layers there are.
+        lengths: N integers up to T. Each sequence runs as if alone, and its output from its length on is zero.
+        training: Whether to fill `reserve`.
+
+    Returns:
+        out: T × N × H, or 2·H for `bidirectional_concat`.
+        h_n: The last states, like `h0`.
+        c_n: Likewise, for an LSTM.
+        reserve: In training, what `rnn_backward` needs. Its contents are no part of the API.
+    """
+
+def rnn_backward(grad_output: TensorLike, grad_h_n: TensorLike | None, grad_c_n: TensorLike | None, input: TensorLike, cell: Literal["tanh", "relu", "sigmoid", "lstm", "gru", "gru_reset_first"], direction: Literal["left2right", "right2left", "bidirectional_concat", "bidirectional_sum"], params: Sequence[TensorLike], h0: TensorLike | None, c0: TensorLike | None, reserve: TensorLike, num_layers: int = 1, lengths: TensorLike | None = None, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor, Tensor | None, Sequence[Tensor]]:
+    """The gradients of `rnn`.
+
+    Args:
+        grad_output: The gradient of `out`.
+        grad_h_n: That of `h_n`. Zeros by default.
+        grad_c_n: That of `c_n`, likewise.
+        input: That of the forward call.
+        cell: That of the forward call.
+        direction: That of the forward call.
+        params: Those of the forward call.
+        h0: That of the forward call.
+        c0: That of the forward call.
+        reserve: What the forward call gave.
+        num_layers: That of the forward call.
+        lengths: Those of the forward call.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+        grad_h0: layers·directions × N × H.
+        grad_c0: Likewise, for an LSTM.
+        grad_params: One for each of `params`.
+    """
+
+def lstm(input: TensorLike, hx: Sequence[TensorLike], params: Sequence[TensorLike], has_biases: bool, num_layers: int, dropout: float, train: bool, bidirectional: bool, batch_first: bool, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """PyTorch's `lstm`, without projections.
+
+    Args:
+        input: Floats, T × N × features.
+        hx: The first state, layers·directions × N × H. An LSTM has `h` and `c`.
+        params: For each layer and direction `w_ih` and `w_hh`, and then perhaps `b_ih` and `b_hh`. Constants are packed only once.
+        has_biases: Whether `params` has the biases.
+        num_layers: How many layers there are.
+        dropout: Between layers. In training it must be 0.
+        train: Whether `dropout` would apply.
+        bidirectional: Whether each layer runs both ways, with the outputs side by side.
+        batch_first: Whether the input and the output are N × T × features.
+
+    Returns:
+        out: T × N × H·directions.
+        h_n: The last state.
+        c_n: The last state.
+    """
+
+def gru(input: TensorLike, hx: TensorLike, params: Sequence[TensorLike], has_biases: bool, num_layers: int, dropout: float, train: bool, bidirectional: bool, batch_first: bool, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
+    """PyTorch's `gru`.
+
+    Args:
+        input: Floats, T × N × features.
+        hx: The first state, layers·directions × N × H. An LSTM has `h` and `c`.
+        params: For each layer and direction `w_ih` and `w_hh`, and then perhaps `b_ih` and `b_hh`. Constants are packed only once.
+        has_biases: Whether `params` has the biases.
+        num_layers: How many layers there are.
+        dropout: Between layers. In training it must be 0.
+        train: Whether `dropout` would apply.
+        bidirectional: Whether each layer runs both ways, with the outputs side by side.
+        batch_first: Whether the input and the output are N × T × features.
+
+    Returns:
+        out: T × N × H·directions.
+        h_n: The last state.
+    """
+
+def rnn_tanh(input: TensorLike, hx: TensorLike, params: Sequence[TensorLike], has_biases: bool, num_layers: int, dropout: float, train: bool, bidirectional: bool, batch_first: bool, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
+    """PyTorch's `rnn_tanh`.
+
+    Args:
+        input: Floats, T × N × features.
+        hx: The first state, layers·directions × N × H. An LSTM has `h` and `c`.
+        params: For each layer and direction `w_ih` and `w_hh`, and then perhaps `b_ih` and `b_hh`. Constants are packed only once.
+        has_biases: Whether `params` has the biases.
+        num_layers: How many layers there are.
+        dropout: Between layers. In training it must be 0.
+        train: Whether `dropout` would apply.
+        bidirectional: Whether each layer runs both ways, with the outputs side by side.
+        batch_first: Whether the input and the output are N × T × features.
+
+    Returns:
+        out: T × N × H·directions.
+        h_n: The last state.
+    """
+
+def rnn_relu(input: TensorLike, hx: TensorLike, params: Sequence[TensorLike], has_biases: bool, num_layers: int, dropout: float, train: bool, bidirectional: bool, batch_first: bool, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
+    """PyTorch's `rnn_relu`.
+
+    Args:
+        input: Floats, T × N × features.
+        hx: The first state, layers·directions × N × H. An LSTM has `h` and `c`.
+        params: For each layer and direction `w_ih` and `w_hh`, and then perhaps `b_ih` and `b_hh`. Constants are packed only once.
+        has_biases: Whether `params` has the biases.
+        num_layers: How many layers there are.
+        dropout: Between layers. In training it must be 0.
+        train: Whether `dropout` would apply.
+        bidirectional: Whether each layer runs both ways, with the outputs side by side.
+        batch_first: Whether the input and the output are N × T × features.
+
+    Returns:
+        out: T × N × H·directions.
+        h_n: The last state.
+    """
+
+def scaled_dot_product_attention(query: TensorLike, key: TensorLike, value: TensorLike, attn_mask: TensorLike | None = None, dropout_p: float = 0.0, is_causal: bool = False, scale: float | None = None, enable_gqa: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `scaled_dot_product_attention`, without dropout. A row whose keys are all hidden gives zeros.
+
+    Args:
+        query: Floats, … × H × L × D. Dimensions before the last two broadcast.
+        key: … × H × S × D.
+        value: … × H × S × E.
+        attn_mask: It broadcasts to … × H × L × S. Floats are added to the scores, and a false hides a key.
+        dropout_p: It must be 0.
+        is_causal: Whether query `i` sees only the keys up to `i`.
+        scale: The weight of the scores. By default `1 / sqrt(D)`.
+        enable_gqa: Whether the key and the value may have fewer heads, each for as many neighbouring heads of the query.
+
+    Returns:
+        out: … × H × L × E.
+    """
+
+def paged_attention(query: TensorLike, key_cache: TensorLike, value_cache: TensorLike, block_tables: TensorLike, lengths: TensorLike, scale: float | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """Attention of one new token of each sequence, over keys and values in blocks of a cache.
+
+    Args:
+        query: Floats, B × H × D.
+        key_cache: blocks × block size × KV heads × D. The KV heads divide H.
+        value_cache: Likewise, with E features.
+        block_tables: Integers, B × the most blocks of a sequence: its blocks in order. Those beyond its length are not read.
+        lengths: B integers: the keys of each sequence. One with none gives zeros.
+        scale: The weight of the scores. By default `1 / sqrt(D)`.
+
+    Returns:
+        out: B × H × E.
+    """
+
+def reshape_and_cache(key: TensorLike, value: TensorLike, key_cache: TensorLike, value_cache: TensorLike, slots: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> None:
+    """Writes new keys and values into the caches of `paged_attention`.
+
+    Args:
+        key: Floats, tokens × KV heads × D.
+        value: Likewise, with E features.
+        key_cache: blocks × block size × KV heads × D.
+        value_cache: Likewise, with E features.
+        slots: An integer for each token: its block times the block size, plus its place there. A negative one is skipped, and the others differ.
+
+    Returns:
+    """
+
+def rotary_embedding(input: TensorLike, positions: TensorLike, cos: TensorLike, sin: TensorLike, interleaved: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """Turns pairs of the first R features of each head by an angle that depends on the token's position.
+
+    Args:
+        input: Floats, tokens × H × D.
+        positions: An integer for each token.
+        cos: positions × R/2, in the input's dtype or f32.
+        sin: Likewise.
+        interleaved: Whether a pair is two neighbours, and not one feature from each half.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def add_rms_norm(input: TensorLike, residual: TensorLike, weight: TensorLike, eps: float, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
+    """`sum = input + residual`, and `out = rms_norm(sum)` over the last dimension.
+
+    Args:
+        input: Floats.
+        residual: The input's shape and dtype.
+        weight: One for each place of the last dimension.
+        eps: Added to the mean square.
+
+    Returns:
+        out: The input's shape and dtype.
+        sum: Likewise.
+    """
+
+def silu_and_mul(input: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """`silu(first half) · second half` of the last dimension.
+
+    Args:
+        input: Floats, … × 2·D.
+
+    Returns:
+        out: … × D.
+    """
+
+def causal_softmax(input: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """Softmax along the last dimension, in which row `q` sees the keys up to `K − Q + q`, and the others get 0.
+
+    Args:
+        input: Floats, … × Q × K, with Q at most K.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def embedding(weight: TensorLike, indices: TensorLike, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `embedding`.
+
+    Args:
+        weight: Floats, rows × features.
+        indices: Integers, in any shape.
+        padding_idx: It matters only to a gradient.
+        scale_grad_by_freq: It matters only to a gradient.
+        sparse: It matters only to a gradient.
+
+    Returns:
+        out: The shape of the indices × features.
+    """

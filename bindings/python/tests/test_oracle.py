@@ -46,11 +46,14 @@ def as_tuple(results):
 
 def assert_matches(ours, theirs, dtype, context):
     assert (ours is None) == (theirs is None), context
-    if ours is not None:
+    if isinstance(theirs, list):
+        for pair in zip(ours, theirs, strict=True):
+            assert_matches(*pair, dtype, context)
+    elif ours is not None:
         ours = torch.from_dlpack(ours.to("cpu"))
         tolerance = TOLERANCES.get(ours.dtype, 0)
         # Sums cancel, so what the accumulator loses is measured against the largest result.
-        largest = theirs.nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0
+        largest = theirs.double().nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0
         floor = (
             TOLERANCES[torch.float64 if dtype == torch.float64 else torch.float32]
             * max(1, largest)
@@ -79,8 +82,13 @@ def check(name, seed, device, implementation):
     theirs = mapped(rounded, lambda x: x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True))
     context = f"seed {seed}: {mapped(ours, lambda x: polyop.from_dlpack(x))}"
 
+    extra = {}
+    if name == "rnn_backward":
+        forward = {key: value for key, value in passed.items() if not key.startswith("grad_")}
+        extra["reserve"] = polyop.ops.rnn(**forward, training=True, implementation=implementation)[3]
+
     def call():
-        return as_tuple(getattr(polyop.ops, name)(**passed, implementation=implementation))
+        return as_tuple(getattr(polyop.ops, name)(**passed, **extra, implementation=implementation))
 
     try:
         expected = as_tuple(compute(**theirs))

@@ -133,6 +133,7 @@ macro_rules! operator {
                 unsafe { Operands { $($field: <$Kind $(<$Inner>)?>::bound(&all[Position::$field as usize], frame)),* } }
             }
 
+            #[allow(unused_mut, unused_variables, reason = "there may be no result")]
             fn outputs(mut all: Vec<Vec<$crate::plumbing::Tensor>>) -> Outputs {
                 Outputs { $($result: <$Result>::returned(std::mem::take(&mut all[Position::$result as usize]))),* }
             }

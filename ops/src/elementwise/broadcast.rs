@@ -5,14 +5,20 @@ use polyop_handle::{Error, Layout, Result};
 use super::cores::binary;
 use crate::{Operand, copying::Dim};
 
-/// The shape that both broadcast to, laid out as the first that has it.
-pub(super) fn result_layout(a: &Operand, b: &Operand) -> Result<Layout> {
-    let size =
-        |tensor: &Operand, from_end: usize| tensor.shape().iter().rev().nth(from_end).copied().unwrap_or(1);
+/// The shape that both broadcast to, by NumPy's rules.
+pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
+    let size = |shape: &[usize], from_end: usize| shape.iter().rev().nth(from_end).copied().unwrap_or(1);
     let joined = |from_end| match (size(a, from_end), size(b, from_end)) {
-        (size, 1) | (1, size) => Ok(size),
-        (ours, theirs) if ours == theirs => Ok(ours),
-        _ => Err(Error::invalid(
+        (size, 1) | (1, size) => Some(size),
+        (ours, theirs) => (ours == theirs).then_some(ours),
+    };
+    (0..a.len().max(b.len())).rev().map(joined).collect()
+}
+
+/// That shape, laid out as the first that has it.
+pub(super) fn result_layout(a: &Operand, b: &Operand) -> Result<Layout> {
+    let shape = broadcast_shapes(a.shape(), b.shape()).ok_or_else(|| {
+        Error::invalid(
             b.name(),
             format_args!(
                 "has shape {:?}, which does not broadcast with {:?} of {}",
@@ -20,9 +26,8 @@ pub(super) fn result_layout(a: &Operand, b: &Operand) -> Result<Layout> {
                 a.shape(),
                 a.name()
             ),
-        )),
-    };
-    let shape = (0..a.rank().max(b.rank())).rev().map(joined).collect::<Result<Vec<_>>>()?;
+        )
+    })?;
     [a, b]
         .into_iter()
         .find(|tensor| tensor.shape() == shape)

@@ -5,6 +5,7 @@ mod cores;
 mod fronts;
 
 pub use broadcast::arrange;
+pub(crate) use broadcast::broadcast_shapes;
 
 use self::declared::*;
 use crate::{Op, Schema};

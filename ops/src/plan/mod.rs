@@ -1,6 +1,7 @@
 //! A made problem: kernels in order, each with the places of its tensors. Running it plans and allocates nothing.
 
 mod planner;
+mod shorthands;
 mod staging;
 
 pub use planner::Planner;
@@ -22,11 +23,17 @@ struct Step {
     workspace: Operand,
 }
 
+/// Steps that run `turns` times over.
+struct Round {
+    steps: Vec<Step>,
+    turns: usize,
+}
+
 /// An operator made for one problem, with its types erased.
 pub struct Plan {
     problem: Problem,
     implementation: Implementation,
-    steps: Vec<Step>,
+    rounds: Vec<Round>,
     /// Without the slack for alignment.
     workspace_bytes: usize,
 }
@@ -48,9 +55,11 @@ impl Plan {
     }
 
     /// The memory that the plan itself takes.
-    pub(crate) fn size_in_bytes(&self) -> usize {
+    pub fn size_in_bytes(&self) -> usize {
         let step = |step: &Step| size_of::<Step>() + step.kernel.size_in_bytes() + heap_size(&step.arguments);
-        size_of::<Self>() + heap_size(self.problem.arguments()) + self.steps.iter().map(step).sum::<usize>()
+        size_of::<Self>()
+            + heap_size(self.problem.arguments())
+            + self.rounds.iter().flat_map(|round| &round.steps).map(step).sum::<usize>()
     }
 
     /// Runs on `values`, which must pose the plan's problem.
@@ -93,15 +102,20 @@ impl Plan {
             if let Some(other) = stream.map(|stream| stream.device()) {
                 ensure!(other == device, "the handle", "is on {other}, but the tensors are on {device}");
             }
-            let frame = Frame { values, workspace };
-            self.steps.iter().try_for_each(|step| {
-                // SAFETY: the frame has the tensors that the plan was made for, borrowed as its operands need, and
-                // all of the workspace. The planner gave the step's scratch memory to none of its operands.
-                unsafe {
-                    let workspace = ViewMut::from_raw(frame.locate(&step.workspace));
-                    step.kernel.call(&step.arguments, &frame, Context { stream, workspace })
+            for round in &self.rounds {
+                for turn in 0..round.turns {
+                    let frame = Frame { values, workspace, turn };
+                    for step in &round.steps {
+                        // SAFETY: the frame has the tensors that the plan was made for, borrowed as its operands need, and
+                        // all of the workspace. The planner gave the step's scratch memory to none of its operands.
+                        unsafe {
+                            let workspace = ViewMut::from_raw(frame.locate(&step.workspace));
+                            step.kernel.call(&step.arguments, &frame, Context { stream, workspace })?;
+                        }
+                    }
                 }
-            })
+            }
+            Ok(())
         };
         let result = match self.workspace_size_in_bytes() {
             0 => run_steps(Memory::at(std::ptr::null_mut())),
@@ -133,6 +147,7 @@ fn bytes_spec(bytes: usize) -> Result<TensorSpec> {
 pub struct Frame<'a> {
     values: &'a [Value<'a>],
     workspace: Memory,
+    turn: usize,
 }
 
 impl Frame<'_> {
@@ -144,14 +159,17 @@ impl Frame<'_> {
             }
             _ => self.workspace,
         };
-        RawTensor { memory: memory.offset(operand.offset), spec: operand.spec }
+        RawTensor {
+            memory: memory.offset(operand.offset + operand.advance * self.turn as isize),
+            spec: operand.spec,
+        }
     }
 
     #[inline]
     pub(crate) fn scalar(&self, scalar: &Scalar) -> f64 {
         match scalar.position.and_then(|position| self.values.get(position)) {
             Some(&Value::Scalar(value)) => value,
-            _ => scalar.value,
+            _ => scalar.value + scalar.advance * self.turn as f64,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use polyop_handle::{Config, DType, Device, Error, ErrorKind, Layout, Result, TensorSpec, ensure};
 
-use super::{ALIGNMENT, Plan, Step, bytes_spec};
+use super::{ALIGNMENT, Plan, Round, Step, bytes_spec};
 use crate::{
     Access, Argument, Implementation, Op, Operand, Problem, Registry, Schema,
     operator::{Kernel, Make},
@@ -22,7 +22,9 @@ pub struct Planner<'a> {
     /// The core of the operator that was called, whose implementation the config chooses.
     core: &'static Schema,
     implementation: Option<Implementation>,
-    steps: Vec<Step>,
+    /// New steps join the last.
+    rounds: Vec<Round>,
+    is_in_loop: bool,
     /// The workspace is a stack: bytes in use now, and the most that ever were.
     top: usize,
     peak: usize,
@@ -39,7 +41,8 @@ impl<'a> Planner<'a> {
             config,
             core: problem.schema().core(),
             implementation: None,
-            steps: Vec::new(),
+            rounds: vec![Round { steps: Vec::new(), turns: 1 }],
+            is_in_loop: false,
             top: 0,
             peak: 0,
         }
@@ -59,7 +62,7 @@ impl<'a> Planner<'a> {
         let idle = || Ok(planner.candidates(schema.core())?[0].0);
         let implementation = planner.implementation.map_or_else(idle, Ok);
         let implementation = implementation.map_err(|error: Error| error.in_operator(schema.name))?;
-        Ok(Plan { problem, implementation, steps: planner.steps, workspace_bytes: planner.peak })
+        Ok(Plan { problem, implementation, rounds: planner.rounds, workspace_bytes: planner.peak })
     }
 
     fn root(&mut self, problem: &Problem) -> Result<Vec<Argument>> {
@@ -78,6 +81,24 @@ impl<'a> Planner<'a> {
             self.core = T::schema();
         }
         self.call::<T>(problem)
+    }
+
+    /// Has the calls that `body` adds run `turns` times over, though they are planned only once. Their operands move on from
+    /// turn to turn by [`Operand::each_turn`], and their scalars by [`Scalar::counting`](crate::Scalar::counting).
+    pub fn repeat(&mut self, turns: usize, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        ensure!(!std::mem::replace(&mut self.is_in_loop, true), "a loop", "can't be inside another");
+        self.rounds.push(Round { steps: Vec::new(), turns });
+        let result = body(self);
+        self.rounds.push(Round { steps: Vec::new(), turns: 1 });
+        self.is_in_loop = false;
+        result
+    }
+
+    /// Frees the temporaries that `body` makes when it ends.
+    pub fn scope<R>(&mut self, body: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+        let (top, result) = (self.top, body(self));
+        self.top = top;
+        result
     }
 
     /// A tensor in the workspace, for a front to pass between the operators that it calls.
@@ -177,7 +198,10 @@ impl<'a> Planner<'a> {
         let operands = operands
             .flat_map(|(parameter, argument)| argument.operands().iter().map(move |it| (parameter, it)));
         let operands: Vec<_> = operands.filter(|(_, it)| it.is_present() && !it.overwritten).collect();
+        let round = self.rounds.last_mut().expect("there is always one");
         for (index, &(parameter, operand)) in operands.iter().enumerate() {
+            let (ours, turns) = (operand.turns, round.turns);
+            ensure!(ours == 0 || ours == turns, operand.name, "has {ours} turns, but its loop has {turns}");
             ensure!(
                 operand.plan == self.id && !operand.may_overlap(&workspace),
                 operand.name,
@@ -190,7 +214,7 @@ impl<'a> Planner<'a> {
                 }
             }
         }
-        self.steps.push(Step { kernel, arguments, workspace });
+        round.steps.push(Step { kernel, arguments, workspace });
         Ok(())
     }
 }

@@ -3,10 +3,7 @@
 use polyop_handle::{Result, ensure};
 
 use super::Planner;
-use crate::{
-    Argument, Op, Operand, Schema,
-    ops::{Copy, copy},
-};
+use crate::{Argument, Op, Operand, Schema, ops::Copy};
 
 impl Planner<'_> {
     /// Adds a core's kernel, with a `copy` before or after it for each operand that it can't take as it is.
@@ -57,9 +54,5 @@ impl Planner<'_> {
         }
         self.push(schema, kernel, arguments)?;
         afterwards.into_iter().try_for_each(|(staged, operand)| self.copy(staged, operand))
-    }
-
-    fn copy(&mut self, from: Operand, to: Operand) -> Result<()> {
-        self.call::<Copy>(copy::Problem::new(from, Some(to.dtype()), to))
     }
 }

@@ -86,7 +86,9 @@ impl Argument {
             | (Type::Tensors(Access::Read), Value::Inputs(_))
             | (Type::Tensors(Access::Write), Value::Outputs(_)) => tensors(),
             (Type::Tensor(access), Value::Output(_)) if access != Access::Read => tensors(),
-            (Type::Scalar, &Value::Scalar(value)) => Self::Scalar(Scalar { position: Some(position), value }),
+            (Type::Scalar, &Value::Scalar(value)) => {
+                Self::Scalar(Scalar { position: Some(position), value, advance: 0.0 })
+            }
             (ty, &Value::Attribute(attribute)) => match (ty, attribute) {
                 (Type::Bool, Attribute::Bool(_))
                 | (Type::Int, Attribute::Int(_))

@@ -27,6 +27,9 @@ pub struct Operand {
     pub(crate) place: Place,
     /// Bytes from the place to the first element.
     pub(crate) offset: isize,
+    /// In a loop of so many turns, the bytes that it moves on by at each. It has 0 turns if it stands still.
+    pub(crate) advance: isize,
+    pub(crate) turns: usize,
     /// The plan in which `place` means something.
     pub(crate) plan: u64,
     pub(crate) writable: bool,
@@ -44,6 +47,8 @@ impl Operand {
             required: None,
             place,
             offset: 0,
+            advance: 0,
+            turns: 0,
             plan: 0,
             writable,
             only_read: false,
@@ -79,12 +84,17 @@ impl Operand {
 
     /// Whether the two are the very same elements.
     pub(crate) fn coincides_with(&self, other: &Self) -> bool {
-        (self.place, self.offset, self.spec) == (other.place, other.offset, other.spec)
+        (self.place, self.offset, self.advance, self.spec)
+            == (other.place, other.offset, other.advance, other.spec)
     }
 
     /// Whether the two may share an element. Tensors of the call are apart from each other when one is written.
     pub(crate) fn may_overlap(&self, other: &Self) -> bool {
+        // All that it passes in a loop, as the other sees it.
+        let moved = (self.advance - other.advance)
+            .saturating_mul(self.turns.max(other.turns).saturating_sub(1) as isize);
         let (a, b) = (self.extent_in_bytes(), other.extent_in_bytes());
+        let a = a.start + moved.clamp(isize::MIN / 4, 0)..a.end + moved.clamp(0, isize::MAX / 4);
         let both_exist = self.is_present() && !self.is_empty() && !other.is_empty();
         both_exist
             && self.place == other.place
@@ -131,6 +141,14 @@ impl Operand {
             self.rank()
         );
         Ok(axis.rem_euclid(rank) as usize)
+    }
+
+    /// Its sizes, if it has as many as are `described`.
+    pub fn sizes<const N: usize>(&self, described: &str) -> Result<[usize; N]> {
+        let refused = |_| {
+            Error::invalid(self.name, format_args!("has shape {:?}, but must be {described}", self.shape()))
+        };
+        self.shape().try_into().map_err(refused)
     }
 
     /// Refuses any other shape.
@@ -228,6 +246,20 @@ impl Operand {
         layout
     }
 
+    /// Asks for a dtype and a stride of 1 in the last dimension, with any in the others. Gives what the kernel will get.
+    pub fn require_rows(&mut self, dtype: DType) -> TensorSpec {
+        let has_rows = self.shape().last().is_none_or(|&size| size <= 1) || self.strides().last() == Some(&1);
+        if !has_rows || dtype != self.dtype() {
+            self.require(dtype, self.to_contiguous());
+        }
+        self.as_required()
+    }
+
+    /// Asks for contiguous i64.
+    pub fn require_indices(&mut self) {
+        self.require(DType::I64, self.to_contiguous());
+    }
+
     /// What the kernel will get.
     pub fn as_required(&self) -> TensorSpec {
         match self.required {
@@ -276,6 +308,33 @@ impl Operand {
         Ok(self.rearranged((Layout::new(&shape, &strides)?, 0)))
     }
 
+    /// In a loop of [`Planner::repeat`](crate::Planner::repeat), the index of the turn along dimension 0, which is dropped.
+    pub fn each_turn(self) -> Result<Self> {
+        ensure!(self.turns == 0, self.name, "moves already");
+        let (first, size) = (self.select(0, 0)?, self.dtype().size_in_bytes() as isize);
+        let turns = self.shape()[0];
+        Ok(Self {
+            advance: if turns > 1 && !self.is_empty() { self.strides()[0] * size } else { 0 },
+            turns,
+            ..first
+        })
+    }
+
+    /// `dim` backwards.
+    pub fn flip(self, dim: usize) -> Result<Self> {
+        Ok(self.rearranged(self.flipped(dim)?))
+    }
+
+    /// A vector in a shape that has as many elements.
+    pub(crate) fn unravel(self, shape: &[usize]) -> Result<Self> {
+        let (dense, [len]) = (Layout::contiguous(shape)?, self.sizes("a vector")?);
+        ensure!(dense.len() == len, self.name, "has {len} elements, which are no {shape:?}");
+        let strides = Vec::from_iter(
+            dense.strides().iter().map(|stride| stride * if len > 1 { self.strides()[0] } else { 1 }),
+        );
+        Ok(self.rearranged((Layout::new(shape, &strides)?, 0)))
+    }
+
     /// Repeated to `shape`, by NumPy's rules.
     pub fn broadcast(self, shape: &[usize]) -> Result<Self> {
         Ok(self.rearranged((self.broadcast_to(shape)?, 0)))
@@ -308,11 +367,18 @@ pub struct Scalar {
     pub(crate) position: Option<usize>,
     /// Its fixed value, or the one that the problem was written with.
     pub(crate) value: f64,
+    /// What each turn of a loop adds to a fixed one.
+    pub(crate) advance: f64,
 }
 
 impl Scalar {
     /// A value that a front chooses once.
     pub fn fixed(value: f64) -> Self {
-        Self { position: None, value }
+        Self::counting(value, 0.0)
+    }
+
+    /// In a loop of [`Planner::repeat`](crate::Planner::repeat), `first` plus `step` for each turn that has passed.
+    pub fn counting(first: f64, step: f64) -> Self {
+        Self { position: None, value: first, advance: step }
     }
 }

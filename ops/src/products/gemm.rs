@@ -3,7 +3,7 @@
 use polyop_handle::{Error, Layout, Result, ensure};
 
 use super::{Arranged, Digit, Numbered, Product, Products, Role::*, Tensors};
-use crate::{Core, Operand, operator};
+use crate::{Core, Operand, elementwise::broadcast_shapes, operator};
 
 operator! {
     /// `activation(alpha·a·b + beta·c)`. Dimensions before the last two are a batch, in which `a` and `b` broadcast.
@@ -43,17 +43,13 @@ fn upright(matrices: &Layout, transposed: bool) -> Result<Layout> {
 pub(super) fn product_layout([a, b]: [&Layout; 2], [ours, name]: [&str; 2]) -> Result<Layout> {
     let ((a_batch, &[rows, depth]), (b_batch, &[inner, columns])) = (split(a.shape()), split(b.shape()));
     ensure!(depth == inner, name, "has an inner size of {inner}, but {ours} has one of {depth}");
-    let size = |batch: &[usize], from_end: usize| batch.iter().rev().nth(from_end).copied().unwrap_or(1);
-    let joined = |from_end| match (size(a_batch, from_end), size(b_batch, from_end)) {
-        (size, 1) | (1, size) => Ok(size),
-        (ours, theirs) if ours == theirs => Ok(ours),
-        _ => Err(Error::invalid(
+    let refused = || {
+        Error::invalid(
             name,
             format_args!("has the batch {b_batch:?}, which does not broadcast with {a_batch:?} of {ours}"),
-        )),
+        )
     };
-    let batch = (0..a_batch.len().max(b_batch.len())).rev().map(joined);
-    let shape = batch.chain([Ok(rows), Ok(columns)]).collect::<Result<Vec<_>>>()?;
+    let shape = [broadcast_shapes(a_batch, b_batch).ok_or_else(refused)?, vec![rows, columns]].concat();
     Layout::contiguous(&shape).map_err(|_| {
         Error::invalid("out", format_args!("would have the shape {shape:?}, which no memory holds"))
     })

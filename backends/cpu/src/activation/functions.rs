@@ -23,7 +23,7 @@ fn decay<V: Arithmetic>(x: V) -> V {
 }
 
 #[inline(always)]
-fn sigmoid<V: Arithmetic>(x: V) -> V {
+pub(crate) fn sigmoid<V: Arithmetic>(x: V) -> V {
     let (small, one) = (decay(x), all::<V>(1.0));
     x.if_less(V::zero(), small, one) / (one + small)
 }

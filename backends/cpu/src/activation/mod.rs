@@ -2,7 +2,7 @@
 
 mod functions;
 
-pub(crate) use functions::{apply, grain};
+pub(crate) use functions::{apply, grain, sigmoid};
 use polyop_handle::Element;
 use polyop_ops::Activation;
 

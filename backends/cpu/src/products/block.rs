@@ -9,77 +9,77 @@ use crate::{
 
 /// Lines that start `pitch` apart.
 #[derive(Clone, Copy)]
-pub(super) struct Block<'a, S> {
+pub(crate) struct Block<'a, S> {
     pub lanes: SpanMut<'a, S>,
     pub pitch: usize,
 }
 
 /// The same for reading, which may be a tensor's own elements.
 #[derive(Clone, Copy)]
-pub(super) struct Lines<'a, S> {
+pub(crate) struct Lines<'a, S> {
     pub lanes: Span<'a, S>,
     pub pitch: usize,
 }
 
 /// For lines of `len`: a vector more, and an odd number of cache lines, so that a column is spread over all cache sets.
-pub(super) const fn pitch(len: usize) -> usize {
+pub(crate) const fn pitch(len: usize) -> usize {
     ((len + MAX_LANES).div_ceil(16) | 1) * 16
 }
 
 /// The lanes that hold a block of this size, either way round.
-pub(super) fn room(lines: usize, len: usize) -> usize {
+pub(crate) fn room(lines: usize, len: usize) -> usize {
     let room = |lines: usize, len| lines.next_multiple_of(8).max(8) * pitch(len);
     room(lines, len).max(room(len, lines))
 }
 
 /// `range` in pieces of `size`.
 #[inline(always)]
-pub(super) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub(crate) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     range.clone().step_by(size).map(move |first| first..range.end.min(first + size))
 }
 
 /// Piece number `index` of those.
-pub(super) fn piece(len: usize, size: usize, index: usize) -> Range<usize> {
+pub(crate) fn piece(len: usize, size: usize, index: usize) -> Range<usize> {
     index * size..len.min((index + 1) * size)
 }
 
 /// The size of the fewest equal pieces of at most about `most`, as a multiple of `unit`.
-pub(super) fn even_size(len: usize, most: usize, unit: usize) -> usize {
+pub(crate) fn even_size(len: usize, most: usize, unit: usize) -> usize {
     len.div_ceil(len.div_ceil(most).max(1)).next_multiple_of(unit).max(unit)
 }
 
 impl<'a, S: Lane> Block<'a, S> {
     /// For lines of `len`.
     #[inline(always)]
-    pub(super) fn new(lanes: SpanMut<'a, S>, len: usize) -> Self {
+    pub(crate) fn new(lanes: SpanMut<'a, S>, len: usize) -> Self {
         Self { lanes, pitch: pitch(len) }
     }
 
     #[inline(always)]
-    pub(super) fn line(self, line: usize) -> SpanMut<'a, S> {
+    pub(crate) fn line(self, line: usize) -> SpanMut<'a, S> {
         self.lanes.slice(line * self.pitch, self.pitch)
     }
 
-    pub(super) fn lines(self) -> Lines<'a, S> {
+    pub(crate) fn lines(self) -> Lines<'a, S> {
         Lines { lanes: *self.lanes, pitch: self.pitch }
     }
 
     /// What lies from a line and a column on.
     #[inline(always)]
-    pub(super) fn beyond(self, line: usize, column: usize) -> Self {
+    pub(crate) fn beyond(self, line: usize, column: usize) -> Self {
         let first = line * self.pitch + column;
         Self { lanes: self.lanes.slice(first, self.lanes.len() - first), ..self }
     }
 
     /// The first lane, after checking that the lines are there.
     #[inline(always)]
-    pub(super) fn pointer(self, [lines, len]: [usize; 2]) -> *mut S {
+    pub(crate) fn pointer(self, [lines, len]: [usize; 2]) -> *mut S {
         self.lanes.pointer_mut(0, lines.saturating_sub(1) * self.pitch + len)
     }
 
     /// Sets each of `lines` lines to `value(line, index, what it holds)`, by whole vectors.
     #[inline(always)]
-    pub(super) fn update<V: Vector<Scalar = S>>(
+    pub(crate) fn update<V: Vector<Scalar = S>>(
         self,
         [lines, len]: [usize; 2],
         value: impl Fn(usize, usize, V) -> V,
@@ -95,7 +95,7 @@ impl<'a, S: Lane> Block<'a, S> {
 
 /// Writes the columns of `from` as the lines of `to`, by whole squares.
 #[inline(never)]
-pub(super) fn transpose<V: Vector>(from: Block<'_, V::Scalar>, sizes: [usize; 2], to: Block<'_, V::Scalar>) {
+pub(crate) fn transpose<V: Vector>(from: Block<'_, V::Scalar>, sizes: [usize; 2], to: Block<'_, V::Scalar>) {
     let (bytes, side) = (size_of::<V::Scalar>(), 16 / size_of::<V::Scalar>());
     let [lines, len] = sizes.map(|size| size.next_multiple_of(side));
     let (source, target) = (from.pointer([lines, len]), to.pointer([len, lines]));
@@ -124,7 +124,7 @@ pub(super) fn transpose<V: Vector>(from: Block<'_, V::Scalar>, sizes: [usize; 2]
 
 /// `sums = keep·sums + weight·addend`.
 #[inline(never)]
-pub(super) fn accumulate<V: Vector>(
+pub(crate) fn accumulate<V: Vector>(
     sums: Block<'_, V::Scalar>,
     sizes: [usize; 2],
     [keep, weight]: [f64; 2],

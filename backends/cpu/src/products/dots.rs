@@ -18,10 +18,10 @@ use crate::{
 };
 
 /// How many columns are read side by side. Several streams draw more from memory than one.
-pub(super) const STREAMS: usize = 4;
+pub(crate) const STREAMS: usize = 4;
 
 /// How far ahead of each it asks.
-const AHEAD_BYTES: usize = 512;
+pub(crate) const AHEAD_BYTES: usize = 512;
 
 impl Job {
     pub(super) fn sum_dots<V: Vector, T: Element>(
@@ -75,7 +75,7 @@ impl Job {
 
 /// Adds the product of each row with each of `lines` to that line's column, if it is one of the `columns`.
 #[inline(never)]
-fn add_dots<V: Vector, T: Element>(
+pub(crate) fn add_dots<V: Vector, T: Element>(
     a: Block<'_, V::Scalar>,
     lines: [Span<'_, T>; STREAMS],
     sums: Block<'_, V::Scalar>,

@@ -78,8 +78,8 @@ impl Setting<'_> {
     }
 
     /// The cycles of the microkernel, where two multiply-adds or two loads start in a cycle, and the former take four.
-    fn multiplying(&self, [rows, depth, columns]: [usize; 3], may_be_wide: bool) -> f64 {
-        let widest = if may_be_wide && rows <= 3 { 8 / rows.min(2) } else { self.width / self.lanes };
+    fn multiplying(&self, [rows, depth, columns]: [usize; 3]) -> f64 {
+        let widest = if rows <= 3 { 8 / rows.min(2) } else { self.width / self.lanes };
         let vectors = columns.div_ceil(self.lanes);
         let (height, across) = (rows.div_ceil(rows.div_ceil(6)) as f64, vectors.min(widest) as f64);
         let each = (0.5 * height * across).max(0.6 * (height + across)).max(4.0) / (height * across);
@@ -179,16 +179,17 @@ impl Job {
 
     fn by_blocks(mut self, setting: &Setting<'_>, may_pack: bool) -> Self {
         self.has_pairs = setting.has_pairs;
-        self.block = even_size(self.depth, TERMS << usize::from(self.has_pairs), 16);
         if may_pack {
             let is_reused = self.rows > 2 * TILES[1][0] && self.rows > self.depth / 4;
             self.packing = setting.packing(&self.right, self.packed_len(setting.width), is_reused);
         }
+        // A block that the task gathers has to share the cache with where it comes from.
+        let terms = if self.packing == Packing::None { 3 * TERMS / 4 } else { TERMS };
+        self.block = even_size(self.depth, terms << usize::from(self.has_pairs), 16);
         let ([rows, depth, columns], tile) =
             (self.sizes(), TILES[usize::from(self.packing == Packing::None)]);
         let [down, across] = [self.rows.div_ceil(tile[0]) as f64, self.columns.div_ceil(tile[1]) as f64];
-        let multiplying = setting
-            .multiplying([self.rows, self.folded(self.depth), self.columns], self.packing == Packing::None);
+        let multiplying = setting.multiplying([self.rows, self.folded(self.depth), self.columns]);
         let left = if self.left_in_place().is_some() { 0.12 } else { self.left.cost() };
         let gathering = self.right.rows.cost().min(self.right.columns.cost() + TRANSPOSING);
         let right = match self.packing {
@@ -207,7 +208,7 @@ impl Job {
         self.block = even_size(self.depth, if is_straight { 4096 } else { 1024 }, 16);
         let reading = depth * if is_straight { 0.05 } else { terms.cost() };
         let dots =
-            self.columns.next_multiple_of(4) as f64 * rows * (0.7 * depth / setting.lanes as f64 + 12.0);
+            self.columns.next_multiple_of(4) as f64 * rows * (0.7 * depth / setting.lanes as f64 + 30.0);
         let cycles =
             dots + columns * reading + rows * depth * self.left.cost() * (columns / 256.0).ceil() + OVERHEAD;
         (self.rows <= 8).then(|| self.costing(Method::Dots, cycles))
@@ -297,7 +298,7 @@ impl Job {
         } else {
             0.0
         };
-        let tile = setting.multiplying([job.rows, job.depth, band.sums()], true)
+        let tile = setting.multiplying([job.rows, job.depth, band.sums()])
             + (gathering + OVERHEAD) * job.rows.div_ceil(most_rows) as f64;
         let packing =
             if job.packing == Packing::Workspace { job.dense.as_ref()?.0.cost() + 0.3 } else { 0.1 };

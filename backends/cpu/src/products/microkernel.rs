@@ -1,6 +1,10 @@
 //! The product of two blocks, by tiles that fill the registers.
 
-use std::sync::atomic::{Ordering, compiler_fence};
+use std::{
+    cell::Cell,
+    hint::black_box,
+    sync::atomic::{Ordering, compiler_fence},
+};
 
 use super::{
     block::{Block, Lines},
@@ -12,7 +16,7 @@ use crate::{
 };
 
 /// The most rows of a tile. With [`vectors`] it takes 12 of 16 registers, or 24 of 32.
-pub(super) const ROWS: usize = 6;
+pub(crate) const ROWS: usize = 6;
 
 /// The most vectors across a tile.
 const fn vectors<V: Vector>() -> usize {
@@ -24,7 +28,7 @@ const fn vectors<V: Vector>() -> usize {
 }
 
 /// The columns of a panel.
-pub(super) const fn width<V: Vector>() -> usize {
+pub(crate) const fn width<V: Vector>() -> usize {
     vectors::<V>() * V::LANES
 }
 
@@ -35,7 +39,7 @@ const fn is_shape<V: Vector>(rows: usize, across: usize) -> bool {
 
 /// The right matrix, as panels of a tile's [`width`].
 #[derive(Clone, Copy)]
-pub(super) struct Panels<'a, S> {
+pub(crate) struct Panels<'a, S> {
     lanes: Span<'a, S>,
     /// Where each term's row is in a panel, and the distance between panels.
     rows: Span<'a, usize>,
@@ -45,19 +49,19 @@ pub(super) struct Panels<'a, S> {
 }
 
 /// Fills `offsets` for rows that lie `pitch` apart.
-pub(super) fn evenly(offsets: SpanMut<'_, usize>, pitch: usize) -> Span<'_, usize> {
+pub(crate) fn evenly(offsets: SpanMut<'_, usize>, pitch: usize) -> Span<'_, usize> {
     (0..offsets.len()).for_each(|row| offsets.set(row, row * pitch));
     *offsets
 }
 
 impl<'a, S: Lane> Panels<'a, S> {
     /// Of whole rows.
-    pub(super) fn side_by_side<V: Vector>(lanes: Span<'a, S>, rows: Span<'a, usize>) -> Self {
+    pub(crate) fn side_by_side<V: Vector>(lanes: Span<'a, S>, rows: Span<'a, usize>) -> Self {
         Self { lanes, rows, apart: width::<V>(), next: None }
     }
 
-    /// Dense panels from `first` on. The next call will want those from `next` on.
-    pub(super) fn packed<V: Vector>(
+    /// Dense panels from `first` on, whose `rows` lie a panel's width apart. The next call will want those from `next` on.
+    pub(crate) fn packed<V: Vector>(
         all: Span<'a, S>,
         [first, next]: [usize; 2],
         rows: Span<'a, usize>,
@@ -69,7 +73,7 @@ impl<'a, S: Lane> Panels<'a, S> {
 
 /// Copies a block into dense panels. The columns that fill up the last are zeros.
 #[inline(never)]
-pub(super) fn pack<V: Vector>(
+pub(crate) fn pack<V: Vector>(
     block: Block<'_, V::Scalar>,
     [depth, columns]: [usize; 2],
     panels: SpanMut<'_, V::Scalar>,
@@ -99,6 +103,7 @@ struct Operands<'a, S> {
     a_pitch: usize,
     b: *const S,
     b_rows: *const usize,
+    b_apart: usize,
     sums: *mut S,
     sums_pitch: usize,
     depth: usize,
@@ -111,7 +116,7 @@ struct Operands<'a, S> {
 
 /// Sets `sums` to `a·b`, or `adds` that. With `PAIRS`, each lane of `a` and `b` holds two terms in bf16.
 #[inline(never)]
-pub(super) fn multiply<V: Vector, const PAIRS: bool>(
+pub(crate) fn multiply<V: Vector, const PAIRS: bool>(
     a: Lines<'_, V::Scalar>,
     b: Panels<'_, V::Scalar>,
     [rows, columns]: [usize; 2],
@@ -126,8 +131,7 @@ pub(super) fn multiply<V: Vector, const PAIRS: bool>(
         #[inline(always)]
         || (0..depth).fold(0, |last, term| last.max(b.rows.get(term))),
     );
-    let is_wide = |across: &usize| b.apart == width::<V>() && is_shape::<V>(rows, *across);
-    let widest = [8, 4].into_iter().find(is_wide).unwrap_or(vectors::<V>());
+    let widest = [8, 4].into_iter().find(|&across| is_shape::<V>(rows, across)).unwrap_or(vectors::<V>());
     // The next panel is asked for evenly, all through this one.
     let pace = if b.next.is_some() {
         (4 * width::<V>() * size_of::<V::Scalar>()).div_ceil(strips).min(64)
@@ -135,15 +139,25 @@ pub(super) fn multiply<V: Vector, const PAIRS: bool>(
         0
     };
     let mut fetcher = upcoming.over(across.div_ceil(widest) * strips * (depth / 4) * fetches(widest));
-    let mut done = 0;
-    while done < across {
+    // A few rows meet each weight once. If the last call read the same ones, as a recurrent layer's does, its last are still cached.
+    thread_local!(static BACKWARDS: Cell<bool> = const { Cell::new(false) });
+    let turns = b.next.is_some() && widest > vectors::<V>() && across.is_multiple_of(widest);
+    let (backwards, mut count) = (turns && BACKWARDS.replace(!BACKWARDS.get()), 0);
+    while count < across {
+        let done = if backwards { across - widest - count } else { count };
         let used = (1..=widest.min(across - done)).rfind(|&used| is_shape::<V>(rows, used)).unwrap_or(1);
         let first = done / vectors::<V>() * b.apart;
         let next = b.next.map_or(0, |next| if done + used < across { first + b.apart } else { next });
         let mut it = Operands {
             a: a_first,
             a_pitch: a.pitch,
-            b: b.lanes.pointer(first, last_row + used * V::LANES),
+            b: b.lanes.pointer(
+                first,
+                last_row
+                    + (used - 1) / vectors::<V>() * b.apart
+                    + ((used - 1) % vectors::<V>() + 1) * V::LANES,
+            ),
+            b_apart: b.apart,
             b_rows: b.rows.pointer(0, depth),
             sums: sums_first.wrapping_add(done * V::LANES),
             sums_pitch: sums.pitch,
@@ -162,12 +176,19 @@ pub(super) fn multiply<V: Vector, const PAIRS: bool>(
                 };
                 ($used:literal, [$($height:literal),*]) => {
                     // SAFETY: the strips add up to `rows`, and all three matrices were checked to have them and these vectors.
-                    match height { $($height if count > 0 => unsafe { tiles::<V, $height, $used, PAIRS>(&mut it, count) },)* _ => {} }
+                    unsafe {
+                        match (height, b.next.is_some() && V::NATIVE) {
+                            _ if count == 0 => {}
+                            $(($height, true) => tiles::<V, $height, $used, PAIRS, true>(&mut it, count),)*
+                            $(($height, false) => tiles::<V, $height, $used, PAIRS, false>(&mut it, count),)*
+                            _ => unreachable!(),
+                        }
+                    }
                 };
             }
             shapes!(1, 2, 3, 4, 8; [1, 2, 3, 4, 5, 6]);
         }
-        (fetcher, done) = (it.fetcher, done + used);
+        (fetcher, count) = (it.fetcher, count + used);
     }
 }
 
@@ -177,15 +198,16 @@ const fn fetches(across: usize) -> usize {
 }
 
 /// Does `count` tiles of `M` rows and `N` vectors, one below the other, and leaves `it` at the next.
+/// The rows of `PACKED` panels need not be looked up, which is worth some percent where two threads share a core.
 ///
 /// # Safety
 /// The operands must be valid for that many rows and vectors, and for their depth.
 #[inline(always)]
-unsafe fn tiles<V: Vector, const M: usize, const N: usize, const PAIRS: bool>(
+unsafe fn tiles<V: Vector, const M: usize, const N: usize, const PAIRS: bool, const PACKED: bool>(
     it: &mut Operands<'_, V::Scalar>,
     count: usize,
 ) {
-    if const { !is_shape::<V>(M, N) } {
+    if const { !is_shape::<V>(M, N) || PACKED && !V::NATIVE } {
         unreachable!("no tile has this shape");
     }
     V::vectorize(
@@ -196,6 +218,7 @@ unsafe fn tiles<V: Vector, const M: usize, const N: usize, const PAIRS: bool>(
                 a_pitch,
                 b,
                 b_rows,
+                b_apart,
                 mut sums,
                 sums_pitch,
                 depth,
@@ -207,29 +230,36 @@ unsafe fn tiles<V: Vector, const M: usize, const N: usize, const PAIRS: bool>(
             } = *it;
             for _ in 0..count {
                 let (mut tile, mut k) = ([[V::zero(); N]; M], 0);
+                // If it saw how they are related, the compiler would work the rows out again in every turn.
+                let rows: [_; M] = std::array::from_fn(|row| black_box(a.wrapping_add(row * a_pitch)));
                 // SAFETY: the caller's promise covers the rows, and `k` stays below the depth.
                 unsafe {
                     for line in (0..M * N * V::LANES).step_by(16) {
                         prefetch(sums.add(line / (N * V::LANES) * sums_pitch + line % (N * V::LANES)));
                     }
+                    let row_of_b = {
+                        #[inline(always)]
+                        |k: usize| b.add(if PACKED { k * width::<V>() } else { *b_rows.add(k) })
+                    };
                     while V::NATIVE && k + 4 <= depth {
-                        for _ in 0..fetches(N) {
+                        if PACKED && N <= vectors::<V>() {
+                            prefetch(upcoming);
+                            upcoming = upcoming.wrapping_add(pace);
+                        }
+                        for _ in 0..if fetcher.is_idle() { 0 } else { fetches(N) } {
                             fetcher.step();
                         }
-                        prefetch(upcoming);
-                        upcoming = upcoming.wrapping_add(pace);
                         for ahead in 0..4 {
                             term::<V, M, N, PAIRS>(
                                 &mut tile,
-                                a.add(k + ahead),
-                                a_pitch,
-                                b.add(*b_rows.add(k + ahead)),
+                                (rows, k + ahead),
+                                (row_of_b(k + ahead), b_apart),
                             );
                         }
                         k += 4;
                     }
                     while k < depth {
-                        term::<V, M, N, PAIRS>(&mut tile, a.add(k), a_pitch, b.add(*b_rows.add(k)));
+                        term::<V, M, N, PAIRS>(&mut tile, (rows, k), (row_of_b(k), b_apart));
                         k += 1;
                     }
                     for (row, tile) in tile.iter().enumerate() {
@@ -247,13 +277,12 @@ unsafe fn tiles<V: Vector, const M: usize, const N: usize, const PAIRS: bool>(
 }
 
 /// # Safety
-/// `M` lanes that lie `pitch` apart must be readable at `a`, and `N` vectors at `b`.
+/// Each row must have a lane `k`, and `b` must have `N` vectors, in panels that lie `apart`.
 #[inline(always)]
 unsafe fn term<V: Vector, const M: usize, const N: usize, const PAIRS: bool>(
     tile: &mut [[V; N]; M],
-    a: *const V::Scalar,
-    pitch: usize,
-    b: *const V::Scalar,
+    (a, k): ([*const V::Scalar; M], usize),
+    (b, apart): (*const V::Scalar, usize),
 ) {
     // Whichever side has fewer values waits in registers for those of the other, since each is loaded where it is first used.
     let (mut left, mut right) = ([V::zero(); M], [V::zero(); N]);
@@ -263,10 +292,13 @@ unsafe fn term<V: Vector, const M: usize, const N: usize, const PAIRS: bool>(
             // SAFETY: the caller's promise.
             unsafe {
                 if vector == 0 {
-                    left[row] = V::splat(a.add(row * pitch).read());
+                    left[row] = V::splat(a[row].add(k).read());
                 }
                 if row == 0 {
-                    right[vector] = V::read(b.add(vector * V::LANES), V::LANES);
+                    right[vector] = V::read(
+                        b.add(vector / vectors::<V>() * apart + vector % vectors::<V>() * V::LANES),
+                        V::LANES,
+                    );
                 }
             }
             let (left, right, sum) = (left[row], right[vector], &mut tile[row][vector]);
@@ -279,7 +311,7 @@ unsafe fn term<V: Vector, const M: usize, const N: usize, const PAIRS: bool>(
 
 /// Folds the lanes of `low`, which hold bf16 values, into the unused halves of those of `high`.
 #[inline(always)]
-pub(super) fn pair_up<S: Lane>(high: SpanMut<'_, S>, low: Span<'_, S>) {
+pub(crate) fn pair_up<S: Lane>(high: SpanMut<'_, S>, low: Span<'_, S>) {
     let (high, low) =
         (high.as_type::<f32>().expect("pairs are in f32 lanes"), low.as_type::<f32>().expect("likewise"));
     for at in 0..low.len() {

@@ -1,19 +1,19 @@
 //! Matrix products and convolutions. Tasks gather blocks of their operands, sum a tile in their own cache, and finish it.
 
 mod bands;
-mod block;
+pub(crate) mod block;
 mod blocked;
-mod dots;
+pub(crate) mod dots;
 mod finish;
 mod gather;
 mod job;
 mod lanes;
 mod matrix;
-mod microkernel;
+pub(crate) mod microkernel;
 mod packing;
 mod steps;
 mod tiles;
-mod upcoming;
+pub(crate) mod upcoming;
 mod winograd;
 
 use block::Block;
@@ -37,7 +37,7 @@ use crate::{
 };
 
 /// The least work that is worth a task.
-const TASK_CYCLES: f64 = 30_000.0;
+const TASK_CYCLES: f64 = 12_000.0;
 
 /// Any of the products. With `WINOGRAD`, it declines unless that takes at least one of them.
 pub(crate) struct Plan<const WINOGRAD: bool>(Steps);

@@ -67,8 +67,9 @@ impl Job {
             let [rows, columns] = tile(counts);
             let tiles =
                 self.groups * self.parts() * self.rows.div_ceil(rows) * self.columns.div_ceil(columns);
-            let is_enough =
-                threads == 1 || tiles >= 8 * threads || tiles >= 2 * threads && tiles.is_multiple_of(threads);
+            let is_enough = threads == 1
+                || tiles >= 8 * threads
+                || (tiles >= 2 * threads || self.rows <= 3) && tiles.is_multiple_of(threads);
             // Each more tile across gathers the rows again, and each more tile down reads the columns again.
             let side = usize::from(rows <= units[0] || columns > units[1] && columns >= 2 * rows);
             if is_enough

@@ -8,31 +8,31 @@ use crate::{
 };
 
 /// The most lines: half of a small second-level cache.
-pub(super) const LINES: usize = 4096;
+pub(crate) const LINES: usize = 4096;
 
 /// A shorter run is not worth noting.
 const LEAST_BYTES: usize = 96;
 
-pub(super) struct Upcoming<'a> {
+pub(crate) struct Upcoming<'a> {
     addresses: SpanMut<'a, usize>,
     count: usize,
 }
 
 impl<'a> Upcoming<'a> {
-    pub(super) fn new(addresses: SpanMut<'a, usize>) -> Self {
+    pub(crate) fn new(addresses: SpanMut<'a, usize>) -> Self {
         // There is always one to ask for.
         addresses.set(0, addresses.pointer(0, 0).addr());
         Self { addresses, count: 1 }
     }
 
     /// False if all of `tensor` may stay in the core's own cache.
-    pub(super) fn is_for<T: Copy>(tensor: Span<'_, T>) -> bool {
+    pub(crate) fn is_for<T: Copy>(tensor: Span<'_, T>) -> bool {
         tensor.len() * size_of::<T>() > machine::private_cache() / 2
     }
 
     /// Notes `bytes` bytes from an address on.
     #[inline(always)]
-    pub(super) fn note_run(&mut self, first: usize, bytes: usize) {
+    pub(crate) fn note_run(&mut self, first: usize, bytes: usize) {
         let lines = (first % 64 + bytes).div_ceil(64).min(self.addresses.len() - self.count);
         let places = self.addresses.slice(self.count, lines);
         (0..lines).for_each(|line| places.set(line, first.wrapping_add(64 * line)));
@@ -73,7 +73,7 @@ impl<'a> Upcoming<'a> {
     }
 
     /// Spreads them over about `steps` steps, with at most one for each.
-    pub(super) fn over(&self, steps: usize) -> Fetcher<'a> {
+    pub(crate) fn over(&self, steps: usize) -> Fetcher<'a> {
         let rate = (((self.count - 1) << FRACTION) / steps.max(1)).min(1 << FRACTION);
         Fetcher { addresses: *self.addresses.slice(0, self.count), at: 0, rate }
     }
@@ -83,7 +83,7 @@ impl<'a> Upcoming<'a> {
 const FRACTION: u32 = 16;
 
 #[derive(Clone, Copy)]
-pub(super) struct Fetcher<'a> {
+pub(crate) struct Fetcher<'a> {
     addresses: Span<'a, usize>,
     at: usize,
     rate: usize,
@@ -91,7 +91,12 @@ pub(super) struct Fetcher<'a> {
 
 impl Fetcher<'_> {
     #[inline(always)]
-    pub(super) fn step(&mut self) {
+    pub(crate) fn is_idle(&self) -> bool {
+        self.rate == 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn step(&mut self) {
         self.at += self.rate;
         let index = (self.at >> FRACTION).min(self.addresses.len() - 1);
         // SAFETY: the list is never empty.

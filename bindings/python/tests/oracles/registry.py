@@ -9,8 +9,10 @@ WIDE = set()
 
 
 def overload(name):
-    """ATen's operator of that name. For arithmetic, that of two tensors."""
-    return getattr(getattr(aten, name), "Tensor" if name in ("add", "sub", "mul", "div") else "default")
+    """ATen's operator of that name. For arithmetic that of two tensors, and for RNNs the unpacked one."""
+    special = dict.fromkeys(["add", "sub", "mul", "div"], "Tensor")
+    special |= dict.fromkeys(["lstm", "gru", "rnn_tanh", "rnn_relu"], "input")
+    return getattr(getattr(aten, name), special.get(name, "default"))
 
 
 def oracle(names, compute=None, wide=False):

@@ -1,0 +1,143 @@
+//! Attention with an online softmax: by tiles for many queries, and as one pass over the keys and values for a few.
+
+mod decode;
+mod tiled;
+
+use polyop_handle::{Config, Element, Isa, Result};
+use polyop_ops::{
+    Context, Operator,
+    transformer::{Attend, Attending, arguments},
+};
+
+use crate::{
+    machine,
+    simd::{self, Generic, Vector, math::all},
+    span::{Extent, Shared, Span, SpanMut, start_of},
+    stretches::slice,
+    threads::Team,
+};
+
+/// The multiply-adds that are worth a task.
+const TASK: usize = 1 << 16;
+
+pub(crate) struct Attention {
+    isa: Isa,
+    shape: Attending,
+    /// How many parts the keys of a few queries are cut into. Many queries have none.
+    parts: Option<usize>,
+}
+
+impl Operator<Attend> for Attention {
+    fn make(it: &mut arguments::Problem, config: &Config) -> Result<Self> {
+        let isa = machine::isa(config)?;
+        let shape = Attending::arrange(it, simd::storage(isa, it.query.dtype()));
+        Ok(Self { isa, shape, parts: decode::parts(&shape) })
+    }
+
+    fn workspace_size_in_bytes(&self) -> usize {
+        let rows: usize = self.shape.queries().iter().product();
+        rows * self.parts.unwrap_or(0)
+            * decode::record(&self.shape)
+            * simd::lane_size(self.shape.specs[0].dtype())
+    }
+
+    fn call(&self, it: arguments::Operands<'_>, context: Context<'_>) -> Result<()> {
+        simd::dispatch(self.isa, self.shape.specs[0].dtype(), Run(self, it, context))
+    }
+}
+
+struct Run<'a, 'b, 'c>(&'a Attention, arguments::Operands<'b>, Context<'c>);
+
+/// What the tasks of a call share.
+struct Call<'a, T, S> {
+    team: Team,
+    shape: &'a Attending,
+    /// The query, the key and the value.
+    inputs: [Extent<'a, T>; 3],
+    mask: Extent<'a, S>,
+    /// The tables and the lengths.
+    pages: Option<(&'a [i64], &'a [i64])>,
+    out: Shared<'a, T>,
+    scale: f64,
+    is_causal: bool,
+    has_flags: bool,
+}
+
+impl Generic for Run<'_, '_, '_> {
+    type Output = Result<()>;
+
+    fn run<V: Vector, T: Element>(self) -> Result<()> {
+        let Self(Attention { shape, parts, .. }, mut it, Context { stream, mut workspace, .. }) = self;
+        let pages = slice::<i64>(&it.tables)?.zip(slice::<i64>(&it.lengths)?);
+        pages.map_or(Ok(()), |(tables, lengths)| {
+            Attend::check_pages(tables, lengths, [0, 2].map(|dim| it.key.shape()[dim]))
+        })?;
+        let call = Call::<T, V::Scalar> {
+            team: Team::of(stream, (it.query.len() + it.out.len()).saturating_mul(shape.keys() + 16) / TASK)?,
+            shape,
+            inputs: [&it.query, &it.key, &it.value].map(|tensor| Extent::of(Some(tensor))),
+            mask: Extent::of(it.mask.as_ref()),
+            pages,
+            out: Shared::spanning(&mut it.out),
+            scale: it.scale,
+            is_causal: it.is_causal,
+            has_flags: it.has_flags,
+        };
+        match *parts {
+            Some(parts) => call.decode::<V>(parts, bytemuck::cast_slice_mut(workspace.as_mut_bytes()?)),
+            None => call.tiled::<V>(),
+        }
+        Ok(())
+    }
+}
+
+/// Rows of a tensor that lie evenly apart.
+#[derive(Clone, Copy)]
+struct Rows<'a, T> {
+    all: Span<'a, T>,
+    first: usize,
+    stride: isize,
+    len: usize,
+}
+
+impl<'a, T: Copy> Rows<'a, T> {
+    #[inline(always)]
+    fn get(self, row: usize) -> Span<'a, T> {
+        self.all.slice(
+            if self.len == 0 { 0 } else { self.first.wrapping_add_signed(self.stride * row as isize) },
+            self.len,
+        )
+    }
+}
+
+impl<'a, T: Element, S: Element> Call<'a, T, S> {
+    /// The rows of the query, the key or the value with these first indices.
+    fn rows(&self, tensor: usize, indices: &[usize]) -> Rows<'a, T> {
+        let spec = &self.shape.specs[tensor];
+        let (stride, len) = (spec.strides()[indices.len()], spec.shape()[indices.len() + 1]);
+        Rows { all: self.inputs[tensor].span(), first: start_of(spec, indices), stride, len }
+    }
+
+    /// Copies the mask of a query, from key `first` on.
+    fn read_mask(&self, [batch, head, member, query]: [usize; 4], first: usize, to: SpanMut<'_, S>) {
+        let Some(spec) = &self.shape.mask else { return };
+        let (mask, start, stride) =
+            (self.mask.span(), start_of(spec, &[batch, head, member, query, first]), spec.strides()[4]);
+        match stride {
+            1 => to.copy_from(mask.slice(start, to.len())),
+            _ => (0..to.len())
+                .for_each(|key| to.set(key, mask.get(start.wrapping_add_signed(stride * key as isize)))),
+        }
+    }
+}
+
+#[inline(always)]
+fn masked<V: Vector>(score: V, mask: V, has_flags: bool) -> V {
+    score + if has_flags { V::zero().if_less(mask, V::zero(), all(f64::NEG_INFINITY)) } else { mask }
+}
+
+/// What is taken from scores whose largest is this. While all are −∞ it is 0, which keeps their exponentials at 0.
+#[inline(always)]
+fn shift<V: Vector>(largest: V) -> V {
+    largest.if_at_most(all(f64::NEG_INFINITY), V::zero(), largest)
+}

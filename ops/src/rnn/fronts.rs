@@ -1,0 +1,137 @@
+//! PyTorch's recurrent layers, in their `input` overloads.
+
+use polyop_handle::{Error, Layout, Result, ensure};
+
+use super::{RnnCell, RnnDirection, network::Network};
+use crate::{Front, Operand, Planner, operator, ops::Gemm};
+
+/// The arguments that all four have, but for the states.
+struct Layers<'a> {
+    input: Operand,
+    params: &'a [Operand],
+    has_biases: bool,
+    num_layers: i64,
+    dropout: f64,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+}
+
+impl Layers<'_> {
+    fn lower(
+        self,
+        planner: &mut Planner<'_>,
+        cell: RnnCell,
+        hx: &[Operand],
+        out: &mut Operand,
+        last: &mut [&mut Operand],
+    ) -> Result<()> {
+        let Self { params, dropout, num_layers, .. } = self;
+        ensure!((0.0..=1.0).contains(&dropout), "dropout", "is {dropout}, but must be from 0 to 1");
+        if self.train && dropout > 0.0 && num_layers > 1 {
+            return Err(Error::unsupported(
+                "dropout",
+                "is above 0 in training, but polyop draws no random numbers",
+            ));
+        }
+        ensure!(hx.len() == last.len(), "hx", "has {} tensors, but must have {}", hx.len(), last.len());
+        if hx.iter().any(|state| state.shape().last() != hx[0].shape().last()) {
+            return Err(Error::unsupported(
+                "hx",
+                "has states of two sizes, but polyop has no LSTM with projections",
+            ));
+        }
+        let by_steps = |tensor: Operand| {
+            if self.batch_first && tensor.rank() == 3 { tensor.permute(&[1, 0, 2]) } else { Ok(tensor) }
+        };
+        let direction =
+            if self.bidirectional { RnnDirection::BidirectionalConcat } else { RnnDirection::LeftToRight };
+        let network = Network::new(by_steps(self.input)?, (cell, direction), params, num_layers, None)?;
+        let has_biases = network.parameters(0).biases[0].is_some();
+        ensure!(
+            has_biases == self.has_biases,
+            "params",
+            "has {} tensors, but has_biases is {}",
+            params.len(),
+            self.has_biases
+        );
+
+        let first = [0, 1].map(|side| hx.get(side).copied());
+        network.check_states(first)?;
+        let layout = Layout::contiguous(&network.output())?;
+        out.expect(network.dtype(), if self.batch_first { layout.permuted(&[1, 0, 2])? } else { layout })?;
+        last.iter_mut()
+            .try_for_each(|state| state.expect(network.dtype(), Layout::contiguous(&network.states())?))?;
+        network.forward(
+            planner,
+            [first, [0, 1].map(|side| last.get(side).map(|state| **state))],
+            by_steps(*out)?,
+            None,
+        )
+    }
+}
+
+macro_rules! layers {
+    ($(#[doc = $doc:literal])+ $Op:ident in $module:ident, $cell:ident, $Hx:ident$(<$Inner:ident>)? as $hx:expr, $($last:ident),+) => {
+        operator! {
+            $(#[doc = $doc])+
+            pub struct $Op: Front in $module {
+                /// Floats, T × N × features.
+                input: Input,
+                /// The first state, layers·directions × N × H. An LSTM has `h` and `c`.
+                hx: $Hx$(<$Inner>)?,
+                /// For each layer and direction `w_ih` and `w_hh`, and then perhaps `b_ih` and `b_hh`. Constants are packed only once.
+                params: List<Input>,
+                /// Whether `params` has the biases.
+                has_biases: bool,
+                /// How many layers there are.
+                num_layers: i64,
+                /// Between layers. In training it must be 0.
+                dropout: f64,
+                /// Whether `dropout` would apply.
+                train: bool,
+                /// Whether each layer runs both ways, with the outputs side by side.
+                bidirectional: bool,
+                /// Whether the input and the output are N × T × features.
+                batch_first: bool,
+            } -> {
+                /// T × N × H·directions.
+                out: Output,
+                $(
+                    /// The last state.
+                    $last: Output,
+                )+
+            }
+        }
+
+        impl Front for $Op {
+            type Core = Gemm;
+
+            fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+                let $module::Problem { input, has_biases, num_layers, dropout, train, bidirectional, batch_first, .. } = *it;
+                let layers = Layers { input, params: &it.params, has_biases, num_layers, dropout, train, bidirectional, batch_first };
+                layers.lower(planner, RnnCell::$cell, $hx(&it.hx), &mut it.out, &mut [$(&mut it.$last),+])
+            }
+        }
+    };
+}
+
+layers! {
+    /// PyTorch's `lstm`, without projections.
+    Lstm in lstm, Lstm, List<Input> as Vec::as_slice, h_n, c_n
+}
+
+layers! {
+    /// PyTorch's `gru`.
+    Gru in gru, Gru, Input as std::slice::from_ref, h_n
+}
+
+layers! {
+    /// PyTorch's `rnn_tanh`.
+    RnnTanh in rnn_tanh, Tanh, Input as std::slice::from_ref, h_n
+}
+
+layers! {
+    /// PyTorch's `rnn_relu`.
+    RnnRelu in rnn_relu, Relu, Input as std::slice::from_ref, h_n
+}

@@ -1,0 +1,126 @@
+//! Operators that are two others in a row.
+
+use polyop_handle::{Layout, Result, ensure};
+
+use crate::{
+    Activation, Core, Front, Ints, Planner,
+    elementwise::BinaryAlgorithm,
+    operator,
+    ops::{Eltwise, Normalization, RmsNorm, Softmax, eltwise, rms_norm, softmax},
+};
+
+operator! {
+    /// `sum = input + residual`, and `out = rms_norm(sum)` over the last dimension.
+    pub struct AddRmsNorm: Front in add_rms_norm {
+        /// Floats.
+        input: Overwritable => out,
+        /// The input's shape and dtype.
+        residual: Overwritable => sum,
+        /// One for each place of the last dimension.
+        weight: Input,
+        /// Added to the mean square.
+        eps: Scalar,
+    } -> {
+        /// The input's shape and dtype.
+        out: Output,
+        /// Likewise.
+        sum: Output,
+    }
+}
+
+operator! {
+    /// `silu(first half) · second half` of the last dimension.
+    pub struct SiluAndMul: Front in silu_and_mul {
+        /// Floats, … × 2·D.
+        input: Input,
+    } -> {
+        /// … × D.
+        out: Output,
+    }
+}
+
+operator! {
+    /// Softmax along the last dimension, in which row `q` sees the keys up to `K − Q + q`, and the others get 0.
+    pub struct CausalSoftmax: Front in causal_softmax {
+        /// Floats, … × Q × K, with Q at most K.
+        input: Overwritable => out,
+    } -> {
+        /// The input's shape and dtype.
+        out: Output,
+    }
+}
+
+operator! {
+    /// The first step of `causal_softmax`, which alone calls it: −∞ for each key that a row does not see.
+    pub struct HideFuture: Core in hide_future {
+        /// … × Q × K.
+        input: Overwritable => out,
+    } -> {
+        /// Likewise.
+        out: Output,
+    }
+}
+
+impl Front for AddRmsNorm {
+    type Core = Normalization;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        it.input.check_float().and_then(|()| it.residual.check_like(&it.input))?;
+        ensure!(it.input.rank() > 0, "input", "is a scalar, but must have a dimension");
+        it.out.expect_like(&it.input).and_then(|()| it.sum.expect_like(&it.residual))?;
+        let last = Ints::from_iter([it.input.shape()[it.input.rank() - 1] as i64]);
+        let normalizing = rms_norm::Problem::new(it.sum, last, Some(it.weight), Some(it.eps), it.out);
+        planner.binary(BinaryAlgorithm::Add, [it.residual, it.input], it.sum)?;
+        planner.call::<RmsNorm>(normalizing)
+    }
+}
+
+impl Front for SiluAndMul {
+    type Core = Eltwise;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        it.input.check_float()?;
+        let (dim, half) = (
+            it.input.rank().saturating_sub(1),
+            it.input.shape().last().filter(|size| size.is_multiple_of(2)).map(|size| size / 2),
+        );
+        ensure!(half.is_some(), "input", "has shape {:?}, whose last size must be even", it.input.shape());
+        let [gate, up] = [0, 1]
+            .map(|index| it.input.slice(dim, index * half.unwrap_or(0)..(index + 1) * half.unwrap_or(0), 1));
+        let (gate, up) = (gate?, up?);
+        it.out.expect(gate.dtype(), Layout::contiguous(gate.shape())?)?;
+        let gate = if gate.is_dense() { gate } else { planner.copy(gate, it.out).map(|()| it.out)? };
+        planner.call::<Eltwise>(eltwise::Problem::new(gate, Activation::silu(), it.out))?;
+        planner.binary(BinaryAlgorithm::Mul, [it.out, up], it.out)
+    }
+}
+
+impl Front for CausalSoftmax {
+    type Core = Softmax;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        it.input.check_float()?;
+        let fits = it.input.shape().last_chunk().is_some_and(|[queries, keys]| queries <= keys);
+        ensure!(fits, "input", "has shape {:?}, but must be … × Q × K, with Q at most K", it.input.shape());
+        it.out.expect_like(&it.input)?;
+        planner.call::<HideFuture>(hide_future::Problem::new(it.input, it.out))?;
+        planner.call::<Softmax>(softmax::Problem::new(it.out, -1, false, it.out))
+    }
+}
+
+impl Core for HideFuture {
+    fn check(_: &mut Self::Problem) -> Result<()> {
+        Ok(())
+    }
+
+    fn reference(_: &Self::Problem, mut it: Self::Operands<'_>) -> Result<()> {
+        let (mut x, &[queries, keys]) = (
+            it.input.unwrap_or(it.out.view()).to_f64_vec()?,
+            it.out.shape().last_chunk().expect("it has two"),
+        );
+        x.chunks_mut(keys)
+            .enumerate()
+            .for_each(|(row, line)| line[keys - queries + row % queries + 1..].fill(f64::NEG_INFINITY));
+        it.out.assign_f64(&x)
+    }
+}
