@@ -24,6 +24,16 @@ fn a_sequence_runs_as_if_alone_and_gives_zeros_after_its_length() {
 }
 
 #[test]
+fn layers_of_several_tasks_match_the_reference_on_the_cpu() {
+    for line in [
+        "rnn input=f32:3x1x5 cell=lstm direction=bidirectional_sum params=f32:600x5+f32:600x150:constant+f32:600x5+f32:600x150",
+        "rnn input=bf16:3x100x5 cell=gru direction=right2left params=bf16:210x5+bf16:210x70+bf16:210+bf16:210 lengths=i64:100 training=true",
+    ] {
+        conform(everywhere(line).into_iter().filter(|it| it.0.device() == Device::Cpu), 2);
+    }
+}
+
+#[test]
 fn a_longer_sequence_takes_a_plan_of_the_same_size_and_a_workspace_in_proportion() {
     let [short, long] = [1000, 100_000].map(|steps| {
         let problem = registry()

@@ -5,12 +5,12 @@ mod activation;
 mod attention;
 mod copy;
 mod elementwise;
-mod gates;
 mod lrn;
 mod machine;
 mod normalization;
 mod pooling;
 mod products;
+mod rnn;
 mod rows;
 mod scratch;
 mod simd;
@@ -23,7 +23,7 @@ pub use machine::isa_levels;
 use polyop_handle::{Config, Device, DeviceType, Result, Stream, Tensor, TensorSpec, View, ViewMut};
 use polyop_ops::{
     Backend, DeviceInfo, Implementation, Registry, ops,
-    rnn::Gates,
+    rnn::{Gates, Recurrence},
     transformer::{Attend, HideFuture},
 };
 pub use threads::{Threads, num_threads, set_num_threads};
@@ -78,7 +78,8 @@ impl Backend for Cpu {
             DeconvBackward: products::Plan<true>,
         }
         let own = Implementation::new(0, "simd");
-        registry.register_step::<Gates, gates::Plan>(DeviceType::Cpu, own)?;
+        registry.register_step::<Gates, rnn::Gating>(DeviceType::Cpu, own)?;
+        registry.register_step::<Recurrence, rnn::Loop>(DeviceType::Cpu, own)?;
         registry.register_step::<Attend, attention::Attention>(DeviceType::Cpu, own)?;
         registry.register_step::<HideFuture, rows::Rows>(DeviceType::Cpu, own)
     }

@@ -94,6 +94,11 @@ impl<'a> Planner<'a> {
         result
     }
 
+    /// Whether the device has a kernel for `T`, and the reference is not demanded. A front that can do without asks this first.
+    pub fn has_kernel<T: Op>(&self) -> bool {
+        self.config.implementation() != Some(Config::REFERENCE) && self.candidates(T::schema()).is_ok()
+    }
+
     /// Frees the temporaries that `body` makes when it ends.
     pub fn scope<R>(&mut self, body: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
         let (top, result) = (self.top, body(self));

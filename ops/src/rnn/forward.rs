@@ -3,8 +3,9 @@
 use polyop_handle::{Layout, Result};
 
 use super::{
-    Gates, RnnCell, RnnDirection,
+    Gates, Recurrence, RnnCell, RnnDirection,
     network::{Network, Parameters, Record},
+    recurrence,
 };
 use crate::{Front, Operand, Planner, elementwise::BinaryAlgorithm, operator, ops::Gemm};
 
@@ -128,6 +129,20 @@ impl Network {
     ) -> Result<()> {
         let Parameters { weights: [w_ih, w_hh], biases: [b_ih, b_hh] } = self.parameters(pass);
         planner.multiply([input, w_ih.permute(&[1, 0])?], b_ih, self.by_turns(pass, record.products[0])?)?;
+        if planner.has_kernel::<Recurrence>() && self.stages().len() == 1 {
+            let ([x, h], goes_left) = (record.products, self.goes_left(pass));
+            return planner.call::<Recurrence>(recurrence::Problem::new(
+                x,
+                w_hh,
+                b_hh,
+                self.lengths,
+                record.states,
+                self.cell,
+                goes_left,
+                h,
+                out,
+            ));
+        }
         planner.scope(|planner| {
             // Many rows would otherwise have a plain weight transposed at each turn.
             let w_hh = w_hh.permute(&[1, 0])?;

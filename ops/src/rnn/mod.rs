@@ -6,9 +6,11 @@ mod forward;
 mod fronts;
 mod gates;
 mod network;
+mod whole;
 
 pub use cell::{Gate, RnnCell, Unit, UnitGradient};
 pub use gates::{Gates, gates as arguments};
+pub use whole::{Recurrence, recurrence};
 
 use self::declared::*;
 use crate::{Op, Schema};

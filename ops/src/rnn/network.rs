@@ -141,7 +141,7 @@ impl Network {
         self.of_pass(&self.params, pass)
     }
 
-    fn goes_left(&self, pass: usize) -> bool {
+    pub(super) fn goes_left(&self, pass: usize) -> bool {
         self.direction == RnnDirection::RightToLeft || pass % self.directions() == 1
     }
 

@@ -6,12 +6,13 @@ use std::ops::Range;
 use polyop_handle::Element;
 use polyop_ops::transformer::Attending;
 
-use super::{Call, Rows, TASK, masked, shift, tiled::widen};
+use super::{Call, TASK, masked, shift};
 use crate::{
     activation::copy_out,
     products::{
         block::{Block, piece, pieces, pitch},
         dots::{AHEAD_BYTES, STREAMS, add_dots},
+        rows::{Rows, widen},
     },
     scratch::Scratch,
     simd::{

@@ -11,8 +11,9 @@ use polyop_ops::{
 
 use crate::{
     machine,
+    products::rows::Rows,
     simd::{self, Generic, Vector, math::all},
-    span::{Extent, Shared, Span, SpanMut, start_of},
+    span::{Extent, Shared, SpanMut, start_of},
     stretches::slice,
     threads::Team,
 };
@@ -88,25 +89,6 @@ impl Generic for Run<'_, '_, '_> {
             None => call.tiled::<V>(),
         }
         Ok(())
-    }
-}
-
-/// Rows of a tensor that lie evenly apart.
-#[derive(Clone, Copy)]
-struct Rows<'a, T> {
-    all: Span<'a, T>,
-    first: usize,
-    stride: isize,
-    len: usize,
-}
-
-impl<'a, T: Copy> Rows<'a, T> {
-    #[inline(always)]
-    fn get(self, row: usize) -> Span<'a, T> {
-        self.all.slice(
-            if self.len == 0 { 0 } else { self.first.wrapping_add_signed(self.stride * row as isize) },
-            self.len,
-        )
     }
 }
 

@@ -6,17 +6,18 @@ use std::ops::Range;
 
 use polyop_handle::Element;
 
-use super::{Call, Rows, masked, shift};
+use super::{Call, masked, shift};
 use crate::{
     activation::copy_out,
     products::{
         block::{Block, even_size, piece, pieces, pitch, room, transpose},
         microkernel::{Panels, evenly, multiply},
+        rows::widen,
         upcoming::Upcoming,
     },
     scratch::Scratch,
     simd::{
-        Arithmetic, Lane, MAX_LANES, Many, Store, Vector, WAYS, each_vector,
+        Arithmetic, Lane, MAX_LANES, Many, Store, Vector, WAYS,
         math::{all, exp_of_negative},
     },
     span::{SpanMut, start_of},
@@ -157,42 +158,6 @@ impl<T: Element, S: Lane> Call<'_, T, S> {
             copy_out::<V, T>(*rows.line(line), out, Store::Cached);
         }
     }
-}
-
-impl<T: Copy> Rows<'_, T> {
-    fn note(self, upcoming: &mut Upcoming<'_>, rows: Range<usize>) {
-        if Upcoming::is_for(self.all) {
-            rows.for_each(|row| {
-                upcoming.note_run(self.get(row).pointer(0, 0).addr(), self.len * size_of::<T>())
-            });
-        }
-    }
-}
-
-/// Some rows times `factor`.
-#[inline(never)]
-pub(super) fn widen<'a, V: Vector, T: Element>(
-    from: Rows<'_, T>,
-    rows: Range<usize>,
-    factor: f64,
-    to: SpanMut<'a, V::Scalar>,
-) -> Block<'a, V::Scalar> {
-    let to = Block::new(to, from.len);
-    V::vectorize(
-        #[inline(always)]
-        move || {
-            let factor = all::<V>(factor);
-            for line in 0..rows.len() {
-                let (row, line) = (from.get(rows.start + line), to.line(line));
-                each_vector::<V>(
-                    row.len(),
-                    #[inline(always)]
-                    |at| (V::load(row, at) * factor).store(line, at.index),
-                );
-            }
-        },
-    );
-    to
 }
 
 /// Applies the mask, and the causal one if there are some queries `before` the first key.

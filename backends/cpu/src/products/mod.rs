@@ -11,6 +11,7 @@ mod lanes;
 mod matrix;
 pub(crate) mod microkernel;
 mod packing;
+pub(crate) mod rows;
 mod steps;
 mod tiles;
 pub(crate) mod upcoming;

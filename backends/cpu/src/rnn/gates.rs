@@ -1,6 +1,6 @@
 //! The gates of one step of a recurrent layer, forward or backward, in one pass.
 
-use std::ops::{Add, Mul, Sub};
+use std::ops::{Add, Mul, Range, Sub};
 
 use polyop_handle::{Config, Element, Result};
 use polyop_ops::{
@@ -11,6 +11,7 @@ use polyop_ops::{
 use crate::{
     activation::sigmoid,
     machine,
+    products::upcoming::Upcoming,
     simd::{self, At, Generic, Store, Vector, math},
     span::{Shared, Span, SpanMut},
     stretches::{Target, slice},
@@ -19,9 +20,9 @@ use crate::{
 /// About the elements of a simple kernel that one gate costs.
 const COST: usize = 4;
 
-pub(crate) struct Plan(Target);
+pub(crate) struct Gating(Target);
 
-impl Operator<Gates> for Plan {
+impl Operator<Gates> for Gating {
     fn make(it: &mut arguments::Problem, config: &Config) -> Result<Self> {
         let isa = machine::isa(config)?;
         let dtype = simd::storage(isa, it.state.dtype());
@@ -77,17 +78,17 @@ struct Call<'a, 'b>(Target, arguments::Operands<'a>, Context<'b>);
 
 /// The tensors of a step.
 #[derive(Clone, Copy)]
-struct Step<'a, T> {
-    cell: RnnCell,
+pub(super) struct Step<'a, T> {
+    pub cell: RnnCell,
     /// The hidden units of one sequence, and of all.
-    hidden: usize,
-    units: usize,
-    products: [Span<'a, T>; 2],
-    state: Span<'a, T>,
+    pub hidden: usize,
+    pub units: usize,
+    pub products: [Span<'a, T>; 2],
+    pub state: Span<'a, T>,
     /// Those of the output and of the next state.
-    gradients: Option<[Span<'a, T>; 2]>,
-    next: SpanMut<'a, T>,
-    out: SpanMut<'a, T>,
+    pub gradients: Option<[Span<'a, T>; 2]>,
+    pub next: SpanMut<'a, T>,
+    pub out: SpanMut<'a, T>,
 }
 
 impl Generic for Call<'_, '_> {
@@ -124,10 +125,11 @@ impl Generic for Call<'_, '_> {
                     out,
                 };
                 for row in rows {
-                    match lengths.is_some_and(|lengths| time >= lengths[row].to_f64()) {
-                        true => all.pass_on(row),
-                        false => all.compute::<V>(row),
-                    }
+                    all.run::<V>(
+                        row,
+                        0..hidden,
+                        lengths.is_some_and(|lengths| time >= lengths[row].to_f64()),
+                    );
                 }
             },
         )
@@ -135,10 +137,27 @@ impl Generic for Call<'_, '_> {
 }
 
 impl<T: Element> Step<'_, T> {
-    /// For a sequence that has ended.
-    fn pass_on(self, row: usize) {
+    /// For some hidden units of one sequence.
+    pub(super) fn run<V: Vector>(self, row: usize, own: Range<usize>, has_ended: bool) {
+        if has_ended { self.pass_on(row, own) } else { self.compute::<V>(row, own) }
+    }
+
+    /// Notes what those will read and write for the first time.
+    pub(super) fn note(self, upcoming: &mut Upcoming<'_>, row: usize, own: Range<usize>) {
+        let (Self { hidden, units, .. }, gates) = (self, self.cell.gates());
+        let products = (0..gates).map(|gate| (self.products[0], (row * gates + gate) * hidden));
+        for (tensor, first) in products.chain([
+            (*self.next, row * hidden),
+            (*self.next, units + row * hidden),
+            (*self.out, row * hidden),
+        ]) {
+            upcoming.note_run(tensor.pointer(first + own.start, 0).addr(), own.len() * size_of::<T>());
+        }
+    }
+
+    fn pass_on(self, row: usize, own: Range<usize>) {
         let Self { hidden, units, .. } = self;
-        for at in row * hidden..(row + 1) * hidden {
+        for at in row * hidden + own.start..row * hidden + own.end {
             let [h, c] = match self.gradients {
                 None => [self.state.get(at), self.state.get(units + at)],
                 Some([_, later]) => [
@@ -150,21 +169,23 @@ impl<T: Element> Step<'_, T> {
             self.next.set(units + at, c);
         }
         let (sides, gates) = if self.gradients.is_some() { (2, self.cell.gates()) } else { (1, 1) };
-        (0..sides).for_each(|side| {
-            self.out.slice((side * units + row * hidden) * gates, gates * hidden).fill_zeros()
-        });
+        for (side, gate) in (0..sides).flat_map(|side| (0..gates).map(move |gate| (side, gate))) {
+            self.out
+                .slice((side * units + row * hidden) * gates + gate * hidden + own.start, own.len())
+                .fill_zeros();
+        }
     }
 
     #[inline(never)]
-    fn compute<V: Vector>(self, row: usize) {
+    fn compute<V: Vector>(self, row: usize, own: Range<usize>) {
         let (Self { cell, hidden, units, .. }, gates) = (self, self.cell.gates());
         V::vectorize(
             #[inline(always)]
             move || {
-                for first in (0..hidden.div_ceil(V::LANES)).map(|vector| vector * V::LANES) {
+                for first in (0..own.len().div_ceil(V::LANES)).map(|vector| own.start + vector * V::LANES) {
                     let (at, of_gates) = (
-                        At::until(first, hidden).plus(row * hidden),
-                        At::until(first, hidden).plus(row * gates * hidden),
+                        At::until(first, own.end).plus(row * hidden),
+                        At::until(first, own.end).plus(row * gates * hidden),
                     );
                     let state = [Lanes(V::load(self.state, at)), Lanes(V::load(self.state, at.plus(units)))];
                     let mut unit = Unit { products: [[Lanes(V::zero()); 4]; 2], state };
