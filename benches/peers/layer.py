@@ -36,7 +36,8 @@ class Layer:
             self.aten = getattr(torch.ops.aten, self.name)
             # Those that are left out at the end keep their defaults, since some can be given only by name.
             parameters = self.aten.default._schema.arguments
-            count = max(index + 1 for index, it in enumerate(parameters) if it.name in texts)
+            needed = [it.name in texts or not it.has_default_value() for it in parameters]
+            count = max(index + 1 for index, is_needed in enumerate(needed) if is_needed)
             self.arguments = {
                 it.name: _value(str(it.type), texts[it.name]) if it.name in texts else it.default_value
                 for it in parameters[:count]
