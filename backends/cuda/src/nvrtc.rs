@@ -128,7 +128,7 @@ impl Nvrtc {
     pub fn compile(&self, sources: &[Source], architecture: c_int) -> Result<Compiled> {
         let Some(&nearest) = self.architectures.iter().filter(|&&known| known <= architecture).max() else {
             let complaint = format_args!(
-                "is sm_{architecture}, which {self} no longer serves: name an older NVRTC in POLYOP_NVRTC"
+                "is sm_{architecture}, which {self} does not serve: name an older NVRTC in POLYOP_NVRTC"
             );
             return Err(Error::unsupported("the GPU", complaint));
         };
