@@ -68,6 +68,7 @@ pub(crate) fn of(schema: &Schema) -> Option<&'static dyn Family> {
         "scaled_dot_product_attention" | "paged_attention" => return Some(&transformer::Attention),
         "embedding" | "reshape_and_cache" | "rotary_embedding" | "add_rms_norm" | "silu_and_mul"
         | "causal_softmax" => return Some(&transformer::Rows),
+        name if name.starts_with("batch_norm") => return Some(&normalization::Normalization),
         _ => {}
     }
     match schema.core().name() {

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use polyop::{Device, Handle, Threads, dynamic::Schema, isa_levels, registry};
+use polyop::{
+    Device, Handle, Threads,
+    dynamic::{Problem, Schema},
+    isa_levels, registry,
+};
 use polyop_conformance::{Case, configs};
 use polyop_emulator::Model;
 
@@ -164,8 +168,29 @@ fn results_have_the_same_bits_on_1_2_3_and_8_threads() {
     }
 }
 
+/// Whole, these would stage their input or keep a record of each short plane.
+const IN_PIECES: [&str; 10] = [
+    "normalization input=f32:5x64x59x56:channels_last kind=layer gamma=f32:56 beta=f32:56",
+    "normalization input=f32:5x64x59x56:channels_last:in_place kind=rms normalization_axis=2 gamma=f32:59x56",
+    "normalization input=f32:5x64x59x56:channels_last kind=layer normalization_axis=1",
+    "normalization input=f32:131x512x4x4 kind=instance gamma=f32:512 moving_mean=f32:512 moving_variance=f32:512",
+    "normalization input=f32:3x360x1000:360,1,1080 kind=group num_groups=120 gamma=f32:360 beta=f32:360",
+    "normalization input=f32:3x360x1000:360,1,1080 kind=instance moving_mean=f32:360 moving_variance=f32:360",
+    "normalization_backward grad_output=f32:5x64x59x56 input=f32:5x64x59x56:channels_last kind=layer gamma=f32:56 mean=f32:5x64x59 variance=f32:5x64x59",
+    "normalization_backward grad_output=f32:131x512x4x4 input=f32:131x512x4x4 kind=instance mean=f32:131x512 variance=f32:131x512",
+    "normalization_backward grad_output=f32:131x512x4x4:channels_last input=f32:131x512x4x4:channels_last kind=group num_groups=2 gamma=f32:512 mean=f32:131x2 variance=f32:131x2 activation=silu",
+    "normalization_backward grad_output=f16:263x512x4x4:in_place input=f16:263x512x4x4 kind=group num_groups=32 gamma=f16:512 mean=f32:263x32 variance=f32:263x32",
+];
+
 #[test]
-fn large_dense_f32_problems_need_a_workspace_under_5_percent_of_the_input() {
+fn normalizations_that_run_in_pieces_match_the_reference() {
+    // The pieces are cut in the same way for every back end, and the emulator is slow.
+    let is_quick = |it: &(Problem, _)| it.0.device().device_type() != polyop::DeviceType::Cuda;
+    conform(IN_PIECES.into_iter().flat_map(everywhere).filter(is_quick), 1);
+}
+
+#[test]
+fn large_dense_problems_need_a_workspace_under_5_percent_of_the_input() {
     let awkward = [
         "native_batch_norm input=f32:64x65536 training=true momentum=0.1 eps=1e-5",
         "native_batch_norm input=f32:512x4096 training=true momentum=0.1 eps=1e-5",
@@ -179,15 +204,17 @@ fn large_dense_f32_problems_need_a_workspace_under_5_percent_of_the_input() {
         "normalization_backward grad_output=f32:8x64x56x56 input=f32:8x64x56x56 kind=batch mean=f32:64 variance=f32:64 activation=relu output_mask=false,true,true",
         "lrn input=f32:8x96x55x55:channels_last size=5 within_channel=true",
     ];
-    for (problem, config) in workloads(false).chain(awkward).flat_map(everywhere) {
+    for (problem, config) in workloads(false).chain(awkward).chain(IN_PIECES).flat_map(everywhere) {
         let input = problem.argument("input").unwrap_or(&problem.arguments()[0]).operands()[0];
         // A GPU that has to find the maxima again keeps an index for each window.
         if problem.device() != Device::Cpu && problem.schema().name() == "pooling_backward" {
             continue;
         }
         let workspace = registry().make(&problem, &config).unwrap().workspace_size_in_bytes();
+        // A level without instructions for 16-bit floats has them converted in the workspace.
         assert!(
-            input.dtype() != polyop::DType::F32 || workspace * 20 < input.size_in_bytes(),
+            config.max_isa() == Some(polyop::Isa::Fallback) && input.dtype().size_in_bytes() == 2
+                || workspace * 20 < input.size_in_bytes(),
             "{workspace} bytes for {problem}"
         );
     }

@@ -22,7 +22,9 @@ mod threads;
 pub use machine::isa_levels;
 use polyop_handle::{Config, Device, DeviceType, Result, Stream, Tensor, TensorSpec, View, ViewMut};
 use polyop_ops::{
-    Backend, DeviceInfo, Implementation, Registry, ops,
+    Backend, DeviceInfo, Implementation, Registry,
+    batch_norm::given_means::InputGradient,
+    ops,
     rnn::{Gates, Recurrence},
     transformer::{Attend, HideFuture},
 };
@@ -46,6 +48,7 @@ impl Backend for Cpu {
             Copy: copy::Copier,
             NativeBatchNorm: normalization::Plan,
             NativeBatchNormBackward: normalization::Plan,
+            BatchNormStats: normalization::Plan,
             Normalization: normalization::Plan,
             NormalizationBackward: normalization::Plan,
             Eltwise: elementwise::Eltwise,
@@ -78,6 +81,7 @@ impl Backend for Cpu {
             DeconvBackward: products::Plan<true>,
         }
         let own = Implementation::new(0, "simd");
+        registry.register_step::<InputGradient, normalization::Plan>(DeviceType::Cpu, own)?;
         registry.register_step::<Gates, rnn::Gating>(DeviceType::Cpu, own)?;
         registry.register_step::<Recurrence, rnn::Loop>(DeviceType::Cpu, own)?;
         registry.register_step::<Attend, attention::Attention>(DeviceType::Cpu, own)?;

@@ -23,7 +23,9 @@ pub use copy::copy;
 pub use launch::{Arguments, Gpu, Machine, Size, Work};
 use polyop_handle::Result;
 use polyop_ops::{
-    Implementation, Registry, ops,
+    Implementation, Registry,
+    batch_norm::given_means::InputGradient,
+    ops,
     rnn::Gates,
     transformer::{Attend, HideFuture},
 };
@@ -41,6 +43,7 @@ pub fn register<G: Gpu>(registry: &Registry) -> Result<()> {
         Copy: copy::Plan<G>,
         NativeBatchNorm: normalization::Forward<G>,
         NativeBatchNormBackward: normalization::Backward<G>,
+        BatchNormStats: normalization::Forward<G>,
         Normalization: normalization::Forward<G>,
         NormalizationBackward: normalization::Backward<G>,
         Eltwise: elementwise::Plan<G>,
@@ -67,6 +70,7 @@ pub fn register<G: Gpu>(registry: &Registry) -> Result<()> {
         DeconvBackward: products::Plan<G>,
     }
     let own = Implementation::new(0, G::LANGUAGE);
+    registry.register_step::<InputGradient, normalization::Backward<G>>(G::DEVICE_TYPE, own)?;
     registry.register_step::<Gates, gates::Plan<G>>(G::DEVICE_TYPE, own)?;
     registry.register_step::<Attend, attention::Plan<G>>(G::DEVICE_TYPE, own)?;
     registry.register_step::<HideFuture, rows::Plan<G>>(G::DEVICE_TYPE, own)

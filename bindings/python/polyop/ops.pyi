@@ -62,6 +62,89 @@ def native_batch_norm_backward(grad_out: TensorLike, input: TensorLike, weight: 
         grad_bias: One value for each channel.
     """
 
+def batch_norm_stats(input: TensorLike, eps: float, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
+    """The mean of each channel, and `1 / sqrt(variance + eps)` of its biased variance.
+
+    Args:
+        input: Floats, N × C × any further dimensions, and not empty.
+        eps: Added to the variance.
+
+    Returns:
+        mean: `[C]`. polyop allocates it as f32, or as f64 for f64.
+        invstd: As `mean`.
+    """
+
+def batch_norm_gather_stats_with_counts(input: TensorLike, mean: TensorLike, invstd: TensorLike, running_mean: TensorLike | None, running_var: TensorLike | None, momentum: float, eps: float, counts: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
+    """Merges what `batch_norm_stats` gave for several batches, and moves the running statistics as `native_batch_norm` would
+    for the joined batch.
+
+    Args:
+        input: One of the batches. Only its dtype and its channels count.
+        mean: `[batches, C]`. Those of a batch with a count of 0 may be any finite numbers.
+        invstd: As `mean`.
+        running_mean: `[C]`.
+        running_var: `[C]`.
+        momentum: The weight of the joined batch in the running statistics.
+        eps: That of `batch_norm_stats`.
+        counts: `[batches]`, of any dtype: how many values of a channel each has.
+
+    Returns:
+        save_mean: `[C]`, of the joined batch.
+        save_invstd: As `save_mean`.
+    """
+
+def batch_norm_elemt(input: TensorLike, weight: TensorLike | None, bias: TensorLike | None, mean: TensorLike, invstd: TensorLike, eps: float, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """`out = (input − mean)·invstd·weight + bias`, where all but the input are `[C]`.
+
+    Args:
+        input: Floats, N × C × any further dimensions.
+        weight: 1 if absent.
+        bias: 0 if absent.
+        mean: What is subtracted.
+        invstd: What the difference is multiplied by.
+        eps: Not used, as in PyTorch.
+
+    Returns:
+        out: The input's shape and dtype.
+    """
+
+def batch_norm_backward_reduce(grad_out: TensorLike, input: TensorLike, mean: TensorLike, invstd: TensorLike, weight: TensorLike | None, input_g: bool, weight_g: bool, bias_g: bool, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None]:
+    """The sums over one batch that the gradients of batch normalization need. Each is `[C]`.
+
+    Args:
+        grad_out: The gradient of `out`, with the input's shape and dtype.
+        input: That of `batch_norm_elemt`.
+        mean: That of `batch_norm_elemt`.
+        invstd: That of `batch_norm_elemt`.
+        weight: Only its dtype counts, which the last two results take.
+        input_g: Whether to give the first two results.
+        weight_g: Whether to give `grad_weight`.
+        bias_g: Whether to give `grad_bias`.
+
+    Returns:
+        sum_dy: `Σ grad_out`.
+        sum_dy_xmu: `Σ grad_out·(input − mean)`.
+        grad_weight: `sum_dy_xmu·invstd`.
+        grad_bias: `sum_dy`.
+    """
+
+def batch_norm_backward_elemt(grad_out: TensorLike, input: TensorLike, mean: TensorLike, invstd: TensorLike, weight: TensorLike | None, sum_dy: TensorLike, sum_dy_xmu: TensorLike, count: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """`(grad_out − sum_dy / n − (input − mean)·invstd²·sum_dy_xmu / n)·invstd·weight`, where `n` is the sum of `count`.
+
+    Args:
+        grad_out: The gradient of `out`, with the input's shape and dtype.
+        input: That of `batch_norm_elemt`.
+        mean: That of `batch_norm_elemt`.
+        invstd: That of `batch_norm_elemt`.
+        weight: That of `batch_norm_elemt`.
+        sum_dy: What `batch_norm_backward_reduce` gave, summed over all batches.
+        sum_dy_xmu: As `sum_dy`.
+        count: `[batches]`, of any dtype: how many values of a channel each has.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+    """
+
 def pooling(input: TensorLike, algorithm: Literal["max", "avg_include_padding", "avg_exclude_padding"], kernel: int | Sequence[int], strides: int | Sequence[int], padding_begin: int | Sequence[int] = 0, padding_end: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, divisor: int | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
     """The maximum or the average of each window, in one to three spatial dimensions.
 

@@ -1,5 +1,6 @@
 //! Cases for every normalization, among them statistics whose mean dwarfs their spread.
 
+mod parts;
 mod problems;
 mod tolerance;
 
@@ -42,7 +43,7 @@ impl Layer {
             _ => problem.integer("normalization_axis").unwrap_or(-1),
         };
         let groups = problem.integer("num_groups").or(problem.integer("group")).unwrap_or(1);
-        let is_backward = problem.schema().name().ends_with("backward");
+        let is_backward = problem.schema().name().contains("backward");
         let infers = ["training", "train", "use_input_stats"]
             .iter()
             .any(|name| problem.attribute(name) == Some(Attribute::Bool(false)));
@@ -78,7 +79,9 @@ fn profiles(case: &Case, count: usize) -> Vec<(f64, f64)> {
 
 impl Family for Normalization {
     fn draw(&self, _: &Registry, schema: &'static Schema, draw: &mut Draw) -> Result<String> {
-        Ok(if schema.name().contains("batch") {
+        Ok(if schema.name().starts_with("batch") {
+            parts::problem(schema, draw)
+        } else if schema.name().contains("batch") {
             problems::batch_norm(schema, draw)
         } else {
             problems::normalization(schema, draw)
@@ -91,6 +94,7 @@ impl Family for Normalization {
         let own = profiles.iter().cycle().take(spec.len());
         let mut values: Vec<_> = match name {
             "input" => layer.places().map(|(s, _)| profiles[s].0 + profiles[s].1 * draw.noise()).collect(),
+            "count" | "counts" => parts::counts(&mut draw, spec.len()),
             // Strided or broadcast statistics need not fit their elements: any values make a valid problem.
             _ if name.ends_with("mean") => {
                 own.map(|(mean, spread)| mean + 0.1 * spread * draw.noise()).collect()
@@ -109,11 +113,15 @@ impl Family for Normalization {
 
     fn tolerance(&self, _: &Registry, inputs: &Tensors, name: &str, expected: &[f64]) -> Result<Tolerance> {
         let layer = Layer::of(inputs.problem())?;
-        Ok(Tolerance::Roundings(if layer.is_backward {
-            tolerance::backward(&layer, inputs, name)?
-        } else {
-            tolerance::forward(&layer, inputs, name, expected)?
-        }))
+        Ok(Tolerance::Roundings(
+            if inputs.problem().schema().name().starts_with("batch") && !matches!(name, "mean" | "invstd") {
+                parts::tolerance(&layer, inputs, name)?
+            } else if layer.is_backward {
+                tolerance::backward(&layer, inputs, name)?
+            } else {
+                tolerance::forward(&layer, inputs, name, expected)?
+            },
+        ))
     }
 
     fn work(&self, problem: &Problem) -> (Option<usize>, usize) {

@@ -7,10 +7,10 @@ use super::Layer;
 use crate::{Tensors, activation::Computed, case::precision, family::Named};
 
 /// The roundings that a sum may lose, whatever its length: kernels must sum in blocks. In f32 this is 4e-6.
-const ROUNDINGS: f64 = 32.0;
+pub(super) const ROUNDINGS: f64 = 32.0;
 
 /// The first of these tensors that there is, or else a value for each channel.
-fn any_of(layer: &Layer, inputs: &Tensors, names: &[&str], absent: f64) -> Vec<f64> {
+pub(super) fn any_of(layer: &Layer, inputs: &Tensors, names: &[&str], absent: f64) -> Vec<f64> {
     let mut given = names.iter().filter_map(|name| inputs.get(name).ok());
     given.find(|values| !values.is_empty()).unwrap_or_else(|| vec![absent; layer.shape.channels])
 }

@@ -1,18 +1,27 @@
 //! Batch normalization: the declarations and their validation.
 
+pub mod given_means;
+mod parts;
 pub(crate) mod reference;
 
 use polyop_handle::{DType, Layout, Result, ensure};
 
-use self::declared::{
-    NativeBatchNorm, NativeBatchNormBackward, native_batch_norm, native_batch_norm_backward,
-};
+use self::declared::*;
 use crate::{Core, Op, Operand, Schema};
 
-pub(crate) const SCHEMAS: &[fn() -> &'static Schema] =
-    &[NativeBatchNorm::schema, NativeBatchNormBackward::schema];
+pub(crate) const SCHEMAS: &[fn() -> &'static Schema] = &[
+    NativeBatchNorm::schema,
+    NativeBatchNormBackward::schema,
+    BatchNormStats::schema,
+    BatchNormGatherStatsWithCounts::schema,
+    BatchNormElemt::schema,
+    BatchNormBackwardReduce::schema,
+    BatchNormBackwardElemt::schema,
+];
 
 pub(crate) mod declared {
+    pub use super::parts::*;
+
     crate::operator! {
         /// Normalizes each channel: `out = (input − mean) / sqrt(variance + eps) · weight + bias`.
         ///
@@ -81,6 +90,7 @@ pub(crate) mod declared {
 }
 
 /// What the input asks of every per-channel tensor.
+#[derive(Clone, Copy)]
 struct PerChannel {
     layout: Layout,
     /// The dtype that polyop allocates comes first.
@@ -103,6 +113,28 @@ impl PerChannel {
         })
     }
 
+    /// With the dtype of `tensor`, if there is one, as that which polyop allocates.
+    fn preferring(mut self, tensor: Option<&Operand>) -> Self {
+        self.dtypes[0] = tensor.map_or(self.dtypes[0], |tensor| tensor.dtype());
+        self
+    }
+
+    fn expect(&self, result: &mut Operand) -> Result<()> {
+        result.expect_any(&self.dtypes, self.layout)
+    }
+
+    fn check_running(&self, both: [&Option<Operand>; 2], training: bool) -> Result<()> {
+        self.check(both.into_iter().flatten())?;
+        both.into_iter().flatten().try_for_each(|running| {
+            ensure!(
+                !training || running.is_writable(),
+                running.name(),
+                "is read-only, but training updates it"
+            );
+            Ok(())
+        })
+    }
+
     fn check<'a>(&self, tensors: impl IntoIterator<Item = &'a Operand>) -> Result<()> {
         tensors.into_iter().try_for_each(|tensor| {
             let (shape, channels) = (tensor.shape(), self.layout.len());
@@ -121,7 +153,7 @@ impl Core for NativeBatchNorm {
         let native_batch_norm::Problem { input, weight, bias, running_mean, running_var, training, .. } =
             &*problem;
         let per_channel = PerChannel::of(input, *training)?;
-        per_channel.check([weight, bias, running_mean, running_var].into_iter().flatten())?;
+        per_channel.check([weight, bias].into_iter().flatten())?;
         ensure!(*training || running_mean.is_some(), "running_mean", "is missing, but inference needs it");
         ensure!(
             running_mean.is_some() || running_var.is_none(),
@@ -133,17 +165,11 @@ impl Core for NativeBatchNorm {
             "running_var",
             "is missing, but running_mean is given"
         );
-        for running in [running_mean, running_var].into_iter().flatten() {
-            ensure!(
-                !*training || running.is_writable(),
-                running.name(),
-                "is read-only, but training updates it"
-            );
-        }
+        per_channel.check_running([running_mean, running_var], *training)?;
 
         problem.out.expect(problem.input.dtype(), problem.input.to_dense())?;
-        problem.save_mean.expect_any(&per_channel.dtypes, per_channel.layout)?;
-        problem.save_invstd.expect_any(&per_channel.dtypes, per_channel.layout)?;
+        per_channel.expect(&mut problem.save_mean)?;
+        per_channel.expect(&mut problem.save_invstd)?;
         if !problem.training {
             [&mut problem.running_mean, &mut problem.running_var]
                 .into_iter()
@@ -161,7 +187,7 @@ impl Core for NativeBatchNorm {
 impl Core for NativeBatchNormBackward {
     fn check(problem: &mut native_batch_norm_backward::Problem) -> Result<()> {
         let input = problem.input;
-        let mut per_channel = PerChannel::of(&input, problem.train)?;
+        let per_channel = PerChannel::of(&input, problem.train)?;
         problem.grad_out.check_dtype(&[input.dtype()])?;
         problem.grad_out.check_shape(input.shape())?;
 
@@ -176,9 +202,7 @@ impl Core for NativeBatchNormBackward {
         // PyTorch's inference saves empty tensors, and passes them back.
         per_channel.check(unused.iter().flat_map(|(_, statistic)| *statistic).filter(|it| !it.is_empty()))?;
         // The gradients of the parameters take the parameters' dtype.
-        if let Some(first) = used().next() {
-            per_channel.dtypes[0] = first.dtype();
-        }
+        let per_channel = per_channel.preferring(used().next());
 
         let [data, weight, bias] = problem.output_mask;
         let masked = "output_mask leaves out that gradient";
@@ -187,7 +211,7 @@ impl Core for NativeBatchNormBackward {
         }
         for (gradient, wanted) in [(&mut problem.grad_weight, weight), (&mut problem.grad_bias, bias)] {
             if let Some(gradient) = Operand::keep_if(gradient, wanted, masked)? {
-                gradient.expect_any(&per_channel.dtypes, per_channel.layout)?;
+                per_channel.expect(gradient)?;
             }
         }
         Ok(())

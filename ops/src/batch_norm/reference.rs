@@ -2,7 +2,10 @@
 
 use polyop_handle::{Result, View, ViewMut};
 
-use super::declared::{native_batch_norm, native_batch_norm_backward};
+use super::{
+    declared::{batch_norm_stats, native_batch_norm, native_batch_norm_backward},
+    given_means::input_gradient,
+};
 use crate::kinds::State;
 
 /// `count` sums of the terms that name each, compensated so that their length costs no accuracy.
@@ -42,9 +45,26 @@ impl Channels {
         )
     }
 
+    /// The mean of each channel, and the sum of the squared distances from it.
+    fn moments(&self, x: &[f64]) -> [Vec<f64>; 2] {
+        let mean = over(&self.sum(x.len(), |i, _| x[i]), (x.len() / self.count) as f64);
+        let squares = self.sum(x.len(), |i, c| (x[i] - mean[c]).powi(2));
+        [mean, squares]
+    }
+
     fn read(&self, tensor: Option<View<'_>>, absent: f64) -> Result<Vec<f64>> {
         tensor.map_or(Ok(vec![absent; self.count]), |tensor| tensor.to_f64_vec())
     }
+}
+
+fn over(sums: &[f64], n: f64) -> Vec<f64> {
+    sums.iter().map(|sum| sum / n).collect()
+}
+
+/// PyTorch's training gives a constant channel an invstd of 0 when eps is 0 too.
+fn inverse_spreads(variance: &[f64], eps: f64, training: bool) -> Vec<f64> {
+    let spared = |variance: f64| training && variance == 0.0 && eps == 0.0;
+    variance.iter().map(|&it| if spared(it) { 0.0 } else { (it + eps).sqrt().recip() }).collect()
 }
 
 fn write(tensor: Option<ViewMut<'_>>, values: &[f64]) -> Result<()> {
@@ -62,9 +82,7 @@ pub(super) fn forward(operands: native_batch_norm::Operands<'_>) -> Result<()> {
 
     if training {
         let n = (x.len() / channels.count) as f64;
-        let over = |sums: &[f64], n: f64| sums.iter().map(|sum| sum / n).collect::<Vec<_>>();
-        let batch_mean = over(&channels.sum(x.len(), |i, _| x[i]), n);
-        let squares = channels.sum(x.len(), |i, c| (x[i] - batch_mean[c]).powi(2));
+        let [batch_mean, squares] = channels.moments(&x);
         for (state, old, batch) in
             [(running_mean, &mean, &batch_mean), (running_var, &variance, &over(&squares, n - 1.0))]
         {
@@ -76,11 +94,7 @@ pub(super) fn forward(operands: native_batch_norm::Operands<'_>) -> Result<()> {
         }
         (mean, variance) = (batch_mean, over(&squares, n));
     }
-    // PyTorch's training gives a constant channel an invstd of 0 when eps is 0 too.
-    let invstd = |variance: &f64| {
-        if training && *variance == 0.0 && eps == 0.0 { 0.0 } else { (variance + eps).sqrt().recip() }
-    };
-    let invstd: Vec<_> = variance.iter().map(invstd).collect();
+    let invstd = inverse_spreads(&variance, eps, training);
 
     out.assign_f64(&channels.map(x.len(), |i, c| (x[i] - mean[c]) * invstd[c] * weight[c] + bias[c]))?;
     write(operands.save_mean, &mean)?;
@@ -116,4 +130,21 @@ pub(super) fn backward(operands: native_batch_norm_backward::Operands<'_>) -> Re
     write(grad_input, &dx)?;
     write(operands.grad_weight, &grad_weight)?;
     write(operands.grad_bias, &grad_bias)
+}
+
+pub(super) fn statistics(mut it: batch_norm_stats::Operands<'_>) -> Result<()> {
+    let (x, channels) = (it.input.to_f64_vec()?, Channels::of(it.input.shape()));
+    let [mean, squares] = channels.moments(&x);
+    it.mean.assign_f64(&mean)?;
+    it.invstd.assign_f64(&inverse_spreads(&over(&squares, (x.len() / channels.count) as f64), it.eps, true))
+}
+
+pub(super) fn input_gradient(mut it: input_gradient::Operands<'_>) -> Result<()> {
+    let (x, dy) = (it.input.to_f64_vec()?, it.grad_out.unwrap_or(it.grad_input.view()).to_f64_vec()?);
+    let (mean, invstd, means) = (it.mean.to_f64_vec()?, it.invstd.to_f64_vec()?, it.means.to_f64_vec()?);
+    let channels = Channels::of(it.input.shape());
+    let weight = channels.read(it.weight, 1.0)?;
+    it.grad_input.assign_f64(&channels.map(x.len(), |i, c| {
+        (dy[i] - means[c] - (x[i] - mean[c]) * invstd[c] * means[channels.count + c]) * invstd[c] * weight[c]
+    }))
 }

@@ -67,6 +67,12 @@ pub trait Core: Op {
     /// The definition: plain code in f64, on CPU tensors of any layout.
     fn reference(problem: &Self::Problem, operands: Self::Operands<'_>) -> Result<()>;
 
+    /// Adds the kernel's calls for a checked problem to a plan.
+    #[doc(hidden)]
+    fn schedule(problem: Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        planner.kernel::<Self>(problem)
+    }
+
     #[doc(hidden)]
     const ROLE: Role = Role::core::<Self>();
 }

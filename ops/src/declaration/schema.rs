@@ -236,7 +236,7 @@ impl fmt::Debug for Schema {
 /// A [`Core`] or [`Front`] implementation with its types erased.
 pub struct Role {
     core: fn() -> &'static Schema,
-    /// Checks a core or lowers a front, and gives the arguments back with the results filled in.
+    /// Checks and schedules a core, or lowers a front, and gives the arguments back with the results filled in.
     pub(crate) resolve: fn(Vec<Argument>, &mut Planner<'_>) -> Result<Vec<Argument>>,
     /// Makes a core's reference.
     pub(crate) reference: Option<Make>,
@@ -246,9 +246,13 @@ impl Role {
     pub(super) const fn core<T: Core>() -> Self {
         Self {
             core: T::schema,
-            resolve: |arguments, _| {
+            resolve: |arguments, planner| {
                 let mut problem = T::typed(arguments);
-                T::check(&mut problem).map(|()| T::erased(problem))
+                T::check(&mut problem)?;
+                if planner.is_making() {
+                    T::schedule(problem.clone(), planner)?;
+                }
+                Ok(T::erased(problem))
             },
             reference: Some(crate::operator::make::<T, crate::operator::Reference<T>>),
         }

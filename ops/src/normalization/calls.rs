@@ -8,8 +8,9 @@ use super::{
 };
 use crate::{
     Activation, Operand,
+    batch_norm::given_means::input_gradient,
     kinds::State,
-    ops::{native_batch_norm, native_batch_norm_backward},
+    ops::{batch_norm_stats, native_batch_norm, native_batch_norm_backward},
 };
 
 /// A problem whose tensors have been required as kernels take them: the large ones in the shape's layout, and the small
@@ -180,6 +181,30 @@ impl normalization_backward::Problem {
     }
 }
 
+impl batch_norm_stats::Problem {
+    /// With the input as `dtype`.
+    pub fn arrange(&mut self, dtype: DType) -> Result<Arranged> {
+        let shape = Shape::of_batch(self.input.to_dense());
+        require(&shape, dtype, [&mut self.input], [&mut self.mean, &mut self.invstd]);
+        Ok(Arranged { writes: false, ..Arranged::plain(shape) })
+    }
+}
+
+impl input_gradient::Problem {
+    /// With the large tensors as `dtype`.
+    pub fn arrange(&mut self, dtype: DType) -> Result<Arranged> {
+        let Self { grad_out, input, mean, invstd, weight, means, grad_input } = self;
+        let shape = Shape::of_batch(input.to_dense());
+        require(
+            &shape,
+            dtype,
+            [grad_out, input, grad_input],
+            [mean, invstd, means].into_iter().chain(weight),
+        );
+        Ok(Arranged { inputs: 2, reduces: false, ..Arranged::plain(shape) })
+    }
+}
+
 /// The operands of a forward call, as `normalization` names them.
 #[expect(missing_docs, reason = "the operator documents them")]
 pub struct Forward<'a> {
@@ -192,7 +217,8 @@ pub struct Forward<'a> {
     pub eps: f64,
     pub activation: Activation,
     pub invstd: bool,
-    pub out: ViewMut<'a>,
+    /// Only `batch` can do without.
+    pub out: Option<ViewMut<'a>>,
     /// The mean, and the variance or the invstd.
     pub saved: [Option<ViewMut<'a>>; 2],
 }
@@ -211,7 +237,7 @@ impl<'a> From<native_batch_norm::Operands<'a>> for Forward<'a> {
             eps,
             activation: Activation::identity(),
             invstd: true,
-            out,
+            out: Some(out),
             saved,
         }
     }
@@ -240,8 +266,26 @@ impl<'a> From<normalization::Operands<'a>> for Forward<'a> {
             eps,
             activation,
             invstd,
-            out,
+            out: Some(out),
             saved: [it.mean, it.variance],
+        }
+    }
+}
+
+impl<'a> From<batch_norm_stats::Operands<'a>> for Forward<'a> {
+    #[inline]
+    fn from(it: batch_norm_stats::Operands<'a>) -> Self {
+        Self {
+            input: Some(it.input),
+            gamma: None,
+            beta: None,
+            moving: [None, None],
+            momentum: 0.0,
+            eps: it.eps,
+            activation: Activation::identity(),
+            invstd: true,
+            out: None,
+            saved: [Some(it.mean), Some(it.invstd)],
         }
     }
 }
@@ -264,6 +308,8 @@ pub struct Backward<'a> {
     pub grad_input: Option<ViewMut<'a>>,
     /// Those of gamma and of beta.
     pub parameter_gradients: [Option<ViewMut<'a>>; 2],
+    /// For `batch`, `[2, C]`: the means of the gradient and of its product with x̂, if they are not to be summed here.
+    pub means: Option<View<'a>>,
 }
 
 impl<'a> From<native_batch_norm_backward::Operands<'a>> for Backward<'a> {
@@ -295,6 +341,7 @@ impl<'a> From<native_batch_norm_backward::Operands<'a>> for Backward<'a> {
             invstd: train,
             grad_input,
             parameter_gradients,
+            means: None,
         }
     }
 }
@@ -330,6 +377,28 @@ impl<'a> From<normalization_backward::Operands<'a>> for Backward<'a> {
             invstd,
             grad_input,
             parameter_gradients,
+            means: None,
+        }
+    }
+}
+
+impl<'a> From<input_gradient::Operands<'a>> for Backward<'a> {
+    #[inline]
+    fn from(it: input_gradient::Operands<'a>) -> Self {
+        Self {
+            grad_output: it.grad_out,
+            input: it.input,
+            gamma: it.weight,
+            beta: None,
+            mean: it.mean,
+            spread: it.invstd,
+            is_own: true,
+            eps: 0.0,
+            activation: Activation::identity(),
+            invstd: true,
+            grad_input: Some(it.grad_input),
+            parameter_gradients: [None, None],
+            means: Some(it.means),
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use polyop_handle::{DType, Error, Layout, Result, ensure};
 
-use super::{NormalizationKind, Shape, reference};
-use crate::{Choice, Core, Operand, operator};
+use super::{NormalizationKind, Shape, pieces, reference};
+use crate::{Choice, Core, Operand, Planner, operator};
 
 operator! {
     /// `out = activation(gamma·(input − mean) / sqrt(variance + epsilon) + beta)`, with the biased variance.
@@ -189,6 +189,11 @@ impl Core for Normalization {
         check_epsilon(it.epsilon)
     }
 
+    fn schedule(problem: Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        let shape = problem.shape()?;
+        pieces::schedule(problem, &shape, planner)
+    }
+
     fn reference(problem: &Self::Problem, operands: Self::Operands<'_>) -> Result<()> {
         let logical =
             Shape::logical(&problem.input, problem.kind, problem.num_groups, problem.normalization_axis);
@@ -219,6 +224,11 @@ impl Core for NormalizationBackward {
 
     fn check_scalars(it: &Self::Operands<'_>) -> Result<()> {
         check_epsilon(it.epsilon)
+    }
+
+    fn schedule(problem: Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        let shape = problem.shape()?;
+        pieces::schedule(problem, &shape, planner)
     }
 
     fn reference(problem: &Self::Problem, operands: Self::Operands<'_>) -> Result<()> {

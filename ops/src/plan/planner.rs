@@ -6,7 +6,7 @@ use polyop_handle::{Config, DType, Device, Error, ErrorKind, Layout, Result, Ten
 
 use super::{ALIGNMENT, Plan, Round, Step, bytes_spec};
 use crate::{
-    Access, Argument, Implementation, Op, Operand, Problem, Registry, Schema,
+    Access, Argument, Core, Implementation, Op, Operand, Problem, Registry, Schema,
     operator::{Kernel, Make},
     problem::Place,
 };
@@ -120,13 +120,24 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn add(&mut self, schema: &'static Schema, arguments: Vec<Argument>) -> Result<Vec<Argument>> {
-        let top = self.top;
-        let arguments = (schema.role.resolve)(arguments, self)?;
-        if self.registry.is_some() && schema.core() == schema {
-            self.add_core(schema, arguments.clone())?;
-        }
-        self.top = top;
-        Ok(arguments)
+        self.scope(|planner| (schema.role.resolve)(arguments, planner))
+    }
+
+    /// False while a problem is only validated.
+    pub(crate) fn is_making(&self) -> bool {
+        self.registry.is_some()
+    }
+
+    /// Adds one call of a core's kernel, for a problem that has been checked.
+    pub(crate) fn kernel<T: Core>(&mut self, problem: T::Problem) -> Result<()> {
+        self.scope(|planner| planner.add_core(T::schema(), T::erased(problem)))
+    }
+
+    /// The workspace that the calls of `body` would need. None of them is added.
+    pub(crate) fn workspace_of(&self, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<usize> {
+        let turns = self.rounds.last().expect("there is always one").turns;
+        let mut trial = Self { rounds: vec![Round { steps: Vec::new(), turns }], peak: self.top, ..*self };
+        body(&mut trial).map(|()| trial.peak - self.top)
     }
 
     fn add_core(&mut self, schema: &'static Schema, arguments: Vec<Argument>) -> Result<()> {

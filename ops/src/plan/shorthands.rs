@@ -51,8 +51,19 @@ impl Planner<'_> {
 
     /// `out = a·b + c`.
     pub(crate) fn multiply(&mut self, [a, b]: [Operand; 2], c: Option<Operand>, out: Operand) -> Result<()> {
+        self.multiply_and([a, b], c, Activation::identity(), out)
+    }
+
+    /// `out = then(a·b + c)`.
+    pub(crate) fn multiply_and(
+        &mut self,
+        [a, b]: [Operand; 2],
+        c: Option<Operand>,
+        then: Activation,
+        out: Operand,
+    ) -> Result<()> {
         let one = Scalar::fixed(1.0);
-        self.call::<Gemm>(gemm::Problem::new(a, b, c, one, one, false, false, Activation::identity(), out))
+        self.call::<Gemm>(gemm::Problem::new(a, b, c, one, one, false, false, then, out))
     }
 
     /// Sets matrices to `values`, or else to zeros, which are a product over no terms.

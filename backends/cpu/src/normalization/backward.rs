@@ -65,7 +65,7 @@ fn by_channels<V: Vector, T: Element>(
         (Some(it.input.as_slice::<T>()?), slice::<T>(&it.grad_output)?, (plan.count() * plan.unit) as f64);
     let (weight, bias) = (slice::<V::Scalar>(&it.gamma)?, slice::<V::Scalar>(&it.beta)?);
     let (mean, spread) = (it.mean.as_slice::<V::Scalar>()?, it.spread.as_slice::<V::Scalar>()?);
-    let writes_input = it.grad_input.is_some();
+    let (means, writes_input) = (slice::<V::Scalar>(&it.means)?, it.grad_input.is_some());
     let out = it.grad_input.as_mut().map_or(Ok(&mut [][..]), |tensor| tensor.as_mut_slice())?;
 
     for_each_group::<V, T>(plan, stream, partial_sums, out, |mut group| {
@@ -114,7 +114,11 @@ fn by_channels<V: Vector, T: Element>(
                 normalized.iter_mut().zip(&*invstd).for_each(|(sum, invstd)| *sum *= invstd);
                 round(normalized, group.own_record(&recorded[0]));
                 round(plain, group.own_record(&recorded[1]));
-                for sums in [&mut *plain, &mut *normalized] {
+                for (which, sums) in [&mut *plain, &mut *normalized].into_iter().enumerate() {
+                    if means.is_some() {
+                        widen(sums, means, which * plan.channels + first, 0.0);
+                    }
+                    let n = if means.is_some() { 1.0 } else { n };
                     sums.iter_mut().zip(&*gamma).for_each(|(sum, gamma)| *sum *= gamma / n);
                     if plan.unit > 1 {
                         sums.chunks_mut(plan.unit).for_each(|unit| unit.fill(unit.iter().sum()));

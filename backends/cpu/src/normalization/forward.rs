@@ -38,7 +38,10 @@ impl Generic for Call<'_, '_, '_> {
         let (partial_sums, records) = plan.carve::<V::Scalar>(&mut context.workspace)?;
         let recorded = records::halves(records);
 
-        for_each_group::<V, T>(plan, context.stream, partial_sums, it.out.as_mut_slice()?, |mut group| {
+        let writes = it.out.is_some();
+        let out = it.out.as_mut().map_or(Ok(&mut [][..]), |tensor| tensor.as_mut_slice())?;
+
+        for_each_group::<V, T>(plan, context.stream, partial_sums, out, |mut group| {
             let (first, count) = (group.channels.start, group.channels.len());
             let (mut wide, mut narrow) = (Scratch::take(), Scratch::take());
             let mut coefficients = narrow.arrays::<V::Scalar, 4>(count);
@@ -87,7 +90,9 @@ impl Generic for Call<'_, '_, '_> {
                     }
                 },
             );
-            group.write(x, None, &coefficients, &epilogue);
+            if writes {
+                group.write(x, None, &coefficients, &epilogue);
+            }
         })?;
 
         if let [Some(State::Updated(mean)), Some(State::Updated(variance))] = &mut it.moving {

@@ -1,19 +1,20 @@
-//! The four cores, as one forward call and one backward call.
+//! The cores, as one forward call and one backward call.
 
 use polyop_handle::{Config, Result};
 use polyop_ops::{
-    Context, Operator,
+    Context, Op, Operator,
+    batch_norm::given_means::InputGradient,
     normalization::{Backward, Forward},
-    ops,
+    ops::{BatchNormStats, NativeBatchNorm, NativeBatchNormBackward, Normalization, NormalizationBackward},
 };
 
 use super::{Plan, backward, forward};
 use crate::{machine, simd};
 
 macro_rules! operators {
-    ($($Op:ident in $module:ident: $Call:ident, $kernels:ident;)*) => {$(
-        impl Operator<ops::$Op> for Plan {
-            fn make(problem: &mut ops::$module::Problem, config: &Config) -> Result<Self> {
+    ($($Op:ident: $Call:ident, $kernels:ident;)*) => {$(
+        impl Operator<$Op> for Plan {
+            fn make(problem: &mut <$Op as Op>::Problem, config: &Config) -> Result<Self> {
                 let isa = machine::isa(config)?;
                 let dtype = simd::storage(isa, problem.input.dtype());
                 Ok(Self::new(isa, dtype, &problem.arrange(dtype)?))
@@ -23,7 +24,7 @@ macro_rules! operators {
                 self.workspace_parts().iter().sum()
             }
 
-            fn call(&self, operands: ops::$module::Operands<'_>, context: Context<'_>) -> Result<()> {
+            fn call(&self, operands: <$Op as Op>::Operands<'_>, context: Context<'_>) -> Result<()> {
                 simd::dispatch(self.isa, self.dtype, $kernels::Call(self, $Call::from(operands), context))
             }
         }
@@ -31,8 +32,10 @@ macro_rules! operators {
 }
 
 operators! {
-    NativeBatchNorm in native_batch_norm: Forward, forward;
-    Normalization in normalization: Forward, forward;
-    NativeBatchNormBackward in native_batch_norm_backward: Backward, backward;
-    NormalizationBackward in normalization_backward: Backward, backward;
+    BatchNormStats: Forward, forward;
+    InputGradient: Backward, backward;
+    NativeBatchNorm: Forward, forward;
+    Normalization: Forward, forward;
+    NativeBatchNormBackward: Backward, backward;
+    NormalizationBackward: Backward, backward;
 }

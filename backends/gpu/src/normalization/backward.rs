@@ -119,7 +119,7 @@ impl<G: Gpu> Backward<G> {
                     invstd,
                     variance,
                     it.gamma,
-                    sums.filter(|_| it.is_own),
+                    it.means.or(sums).filter(|_| it.is_own),
                 ];
                 input.as_ref().map_or(Ok(()), |launch| launch.run(stream, tensors, &[it.eps]))
             }

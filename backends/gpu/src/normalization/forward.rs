@@ -87,8 +87,8 @@ impl<G: Gpu> Forward<G> {
         stream: Option<&dyn Stream>,
         workspace: View<'_>,
     ) -> Result<()> {
-        let (x, y, scalars) =
-            (it.input.or(Some(it.out.view())), Some(it.out.view()), scalars(it.activation, it.eps));
+        let y = it.out.as_ref().map(ViewMut::view);
+        let (x, scalars) = (it.input.or(y), scalars(it.activation, it.eps));
         let [mean, variance] = it.moving.each_ref().map(|it| it.as_ref().map(State::view));
         let [save_mean, save_spread] = it.saved.each_ref().map(|it| it.as_ref().map(ViewMut::view));
         match &self.launches {
@@ -107,13 +107,16 @@ impl<G: Gpu> Forward<G> {
                 let tensors =
                     [it.gamma, it.beta, sums, mean, variance, save_mean, save_invstd, save_variance];
                 statistics.run(stream, tensors, &[1.0 - it.momentum, it.momentum, it.eps])?;
+                if y.is_none() {
+                    return Ok(());
+                }
                 normalize.run(stream, [x, y, row(0)?, None, row(1)?, row(2)?, None, None], &scalars)
             }
             Launches::Lines(lines, average) => {
                 let records = Some(from(workspace, lines.workspace)?);
                 lines.run(
                     stream,
-                    it.out.view(),
+                    y.expect("only batch normalization can do without"),
                     workspace,
                     |y, sums| [x, y, it.gamma, it.beta, sums, save_mean, save_spread, records],
                     &scalars,

@@ -11,9 +11,10 @@ pub(crate) use backward::Backward;
 pub(crate) use forward::Forward;
 use polyop_handle::{Config, DType, Result, View};
 use polyop_ops::{
-    Context, Operand, Operator,
+    Context, Op, Operand, Operator,
+    batch_norm::given_means::InputGradient,
     normalization::{self, Arranged, NormalizationKind, Shape},
-    ops,
+    ops::{BatchNormStats, NativeBatchNorm, NativeBatchNormBackward, Normalization, NormalizationBackward},
 };
 
 use crate::{
@@ -24,9 +25,9 @@ use crate::{
 };
 
 macro_rules! operators {
-    ($($Op:ident in $module:ident: $Plan:ident;)*) => {$(
-        impl<G: Gpu> Operator<ops::$Op> for $Plan<G> {
-            fn make(problem: &mut ops::$module::Problem, _: &Config) -> Result<Self> {
+    ($($Op:ident: $Plan:ident;)*) => {$(
+        impl<G: Gpu> Operator<$Op> for $Plan<G> {
+            fn make(problem: &mut <$Op as Op>::Problem, _: &Config) -> Result<Self> {
                 let (input, arranged) = (problem.input, problem.arrange(problem.input.dtype())?);
                 let machine = Machine::taking::<G>(&[(input.name(), &input.with_layout(arranged.shape.layout))])?;
                 Self::new(&Layer { machine, input, arranged })
@@ -40,7 +41,7 @@ macro_rules! operators {
                 3 * Launch::<G>::HEAP_BYTES
             }
 
-            fn call(&self, operands: ops::$module::Operands<'_>, context: Context<'_>) -> Result<()> {
+            fn call(&self, operands: <$Op as Op>::Operands<'_>, context: Context<'_>) -> Result<()> {
                 self.run(normalization::$Plan::from(operands), context.stream, context.workspace.view())
             }
         }
@@ -48,10 +49,12 @@ macro_rules! operators {
 }
 
 operators! {
-    NativeBatchNorm in native_batch_norm: Forward;
-    Normalization in normalization: Forward;
-    NativeBatchNormBackward in native_batch_norm_backward: Backward;
-    NormalizationBackward in normalization_backward: Backward;
+    BatchNormStats: Forward;
+    InputGradient: Backward;
+    NativeBatchNorm: Forward;
+    Normalization: Forward;
+    NativeBatchNormBackward: Backward;
+    NormalizationBackward: Backward;
 }
 
 /// A problem on a machine, and the ways to sweep it.

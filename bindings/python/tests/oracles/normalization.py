@@ -212,3 +212,69 @@ def draw_lrn(name, rng):
         "within_channel": rng.random() < 0.4,
     }
     return arguments | ({"grad_output": normal(*shape)} if name == "lrn_backward" else {})
+
+
+# ATen has the parts of batch norm on CUDA alone, so these are their formulas.
+def per_channel(x, like):
+    return x.reshape(-1, *[1] * (like.dim() - 2))
+
+
+def by_channel(x):
+    return x.transpose(0, 1).flatten(1)
+
+
+def stats(input, eps):
+    return batch_norm(input, None, None, None, None, True, 0.0, eps)[1:]
+
+
+def gather_stats(input, mean, invstd, running_mean, running_var, momentum, eps, counts):
+    shares, n = counts[:, None].double() / counts.sum(), counts.sum().item()
+    joined = (shares * mean).sum(0)
+    variance = (shares * (invstd**-2 - eps + (mean - joined) ** 2)).sum(0)
+    for running, batch in [(running_mean, joined), (running_var, variance * n / (n - 1))]:
+        if running is not None:
+            running.lerp_(batch, momentum)
+    return joined, (variance + eps).rsqrt()
+
+
+def elemt(input, weight, bias, mean, invstd, eps):
+    return functional.batch_norm(input, mean, invstd**-2, weight, bias, eps=1e-300)
+
+
+def backward_reduce(grad_out, input, mean, invstd, weight, input_g, weight_g, bias_g):
+    plain = by_channel(grad_out).sum(1)
+    centered = by_channel(grad_out * (input - per_channel(mean, input))).sum(1)
+    sums = zip([plain, centered, centered * invstd, plain], [input_g, input_g, weight_g, bias_g], strict=True)
+    return tuple(total if wanted else None for total, wanted in sums)
+
+
+def backward_elemt(grad_out, input, mean, invstd, weight, sum_dy, sum_dy_xmu, count):
+    scale = invstd if weight is None else invstd * weight
+    mean, scale, plain, centered = (per_channel(it, input) for it in (mean, scale, sum_dy, sum_dy_xmu * invstd**2))
+    return (grad_out - (plain + (input - mean) * centered) / count.sum()) * scale
+
+
+@oracle(["batch_norm_stats"], stats)
+@oracle(["batch_norm_gather_stats_with_counts"], gather_stats)
+@oracle(["batch_norm_elemt"], elemt)
+@oracle(["batch_norm_backward_reduce"], backward_reduce)
+@oracle(["batch_norm_backward_elemt"], backward_elemt)
+def draw_part(name, rng):
+    shape = [rng.randint(2, 5), rng.randint(1, 40), *sizes(rng, rng.randint(0, 3))]
+    counts = torch.tensor([rng.choice([0, 1, 7, 60]) for _ in range(rng.randint(0, 3))] + [rng.randint(2, 50)])
+    statistics = [len(counts), shape[1]] if "gather" in name else [shape[1]]
+    options = {
+        "grad_out": normal(*shape),
+        "input": normal(*shape) + 1,
+        "mean": normal(*statistics),
+        "invstd": torch.rand(statistics, dtype=torch.float64) + 0.5,
+        "count": counts.int(),
+        "counts": counts,
+        "momentum": rng.choice([0.1, 0.0, 1.0]),
+        "eps": rng.choice([1e-3, 0.1]),
+    }
+    options |= {key: normal(shape[1]) for key in ("sum_dy", "sum_dy_xmu")}
+    optional = ("weight", "bias", "running_mean", "running_var")
+    options |= {key: rng.choice([None, normal(shape[1])]) for key in optional}
+    options |= {key: rng.random() < 0.7 for key in ("input_g", "weight_g", "bias_g")}
+    return arguments_of(name, options)

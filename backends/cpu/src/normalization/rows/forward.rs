@@ -35,62 +35,68 @@ pub(crate) fn forward<V: Vector, T: Element>(
     let [mean, spread] = &mut it.saved;
     let saved = [Shared::<V::Scalar>::of(mean.as_mut())?, Shared::of(spread.as_mut())?];
 
-    target(plan).for_each(stream, [plan.images, len], it.out.as_mut_slice::<T>()?, |rows, out| {
-        let (input, parameters) = (source(input, out), parameters.map(|it| it.map(Span::new)));
-        // SAFETY: each row has its own statistics.
-        let saved = saved.each_ref().map(|it| it.as_ref().map(|it| unsafe { it.claim() }));
-        let measured = |row: usize, sums| {
-            let x = input.slice(row * len, len);
-            let (mean, variance) = measure::<V, T>(x, sums, plan.is_centered);
-            let invstd = inverse_spread(plan, variance, eps);
-            for (saved, value) in saved.into_iter().zip([mean, if saves_invstd { invstd } else { variance }])
-            {
-                saved.inspect(|saved| saved.set(row, Element::from_f64(value)));
-            }
-            [mean, invstd, -lost_by_rounding::<V::Scalar>(mean, invstd)].map(Element::from_f64)
-        };
-        let (at_once, mut sums, mut are_summed) =
-            ((CACHED / len).clamp(1, AT_ONCE), [[0.0; 2]; AT_ONCE], false);
-        let count_from = |first: usize| at_once.min(rows.end - first);
-        let from = |first: usize| input.slice(first * len, count_from(first) * len);
-        for first in rows.clone().step_by(at_once) {
-            let (x, count, mut coefficients) =
-                (from(first), count_from(first), [[Element::from_f64(0.0); 3]; AT_ONCE]);
-            match plan.is_centered {
-                _ if are_summed => {}
-                true => sum_rows::<V, T, true>(x, len, &mut sums[..count]),
-                false => sum_rows::<V, T, false>(x, len, &mut sums[..count]),
-            }
-            (0..count).for_each(|index| coefficients[index] = measured(first + index, sums[index]));
-
-            let some = Rows::<V, T> {
-                x,
-                out: out.slice(first * len, x.len()),
-                len,
-                coefficients: &coefficients[..count],
+    target(plan).for_each(
+        stream,
+        [plan.images, len],
+        it.out.as_mut().expect("rows have a result").as_mut_slice::<T>()?,
+        |rows, out| {
+            let (input, parameters) = (source(input, out), parameters.map(|it| it.map(Span::new)));
+            // SAFETY: each row has its own statistics.
+            let saved = saved.each_ref().map(|it| it.as_ref().map(|it| unsafe { it.claim() }));
+            let measured = |row: usize, sums| {
+                let x = input.slice(row * len, len);
+                let (mean, variance) = measure::<V, T>(x, sums, plan.is_centered);
+                let invstd = inverse_spread(plan, variance, eps);
+                for (saved, value) in
+                    saved.into_iter().zip([mean, if saves_invstd { invstd } else { variance }])
+                {
+                    saved.inspect(|saved| saved.set(row, Element::from_f64(value)));
+                }
+                [mean, invstd, -lost_by_rounding::<V::Scalar>(mean, invstd)].map(Element::from_f64)
             };
-            are_summed = V::NATIVE
-                && at_once == 1
-                && is_identity
-                && plan.store == Store::Cached
-                && parameters.map(|it| it.is_some()) == [true, plan.is_centered];
-            match parameters {
-                [Some(gamma), Some(beta)] if V::NATIVE && are_summed => {
-                    some.write_and_sum::<true>([gamma, beta], from(first + count), &mut sums)
+            let (at_once, mut sums, mut are_summed) =
+                ((CACHED / len).clamp(1, AT_ONCE), [[0.0; 2]; AT_ONCE], false);
+            let count_from = |first: usize| at_once.min(rows.end - first);
+            let from = |first: usize| input.slice(first * len, count_from(first) * len);
+            for first in rows.clone().step_by(at_once) {
+                let (x, count, mut coefficients) =
+                    (from(first), count_from(first), [[Element::from_f64(0.0); 3]; AT_ONCE]);
+                match plan.is_centered {
+                    _ if are_summed => {}
+                    true => sum_rows::<V, T, true>(x, len, &mut sums[..count]),
+                    false => sum_rows::<V, T, false>(x, len, &mut sums[..count]),
                 }
-                [Some(gamma), None] if V::NATIVE && are_summed => {
-                    some.write_and_sum::<false>([gamma; 2], from(first + count), &mut sums)
+                (0..count).for_each(|index| coefficients[index] = measured(first + index, sums[index]));
+
+                let some = Rows::<V, T> {
+                    x,
+                    out: out.slice(first * len, x.len()),
+                    len,
+                    coefficients: &coefficients[..count],
+                };
+                are_summed = V::NATIVE
+                    && at_once == 1
+                    && is_identity
+                    && plan.store == Store::Cached
+                    && parameters.map(|it| it.is_some()) == [true, plan.is_centered];
+                match parameters {
+                    [Some(gamma), Some(beta)] if V::NATIVE && are_summed => {
+                        some.write_and_sum::<true>([gamma, beta], from(first + count), &mut sums)
+                    }
+                    [Some(gamma), None] if V::NATIVE && are_summed => {
+                        some.write_and_sum::<false>([gamma; 2], from(first + count), &mut sums)
+                    }
+                    [Some(_), Some(_)] if V::NATIVE && is_identity => {
+                        some.write::<true, true>(parameters, epilogue)
+                    }
+                    [Some(_), None] if V::NATIVE && is_identity => {
+                        some.write::<true, false>(parameters, epilogue)
+                    }
+                    _ => some.write::<false, false>(parameters, epilogue),
                 }
-                [Some(_), Some(_)] if V::NATIVE && is_identity => {
-                    some.write::<true, true>(parameters, epilogue)
-                }
-                [Some(_), None] if V::NATIVE && is_identity => {
-                    some.write::<true, false>(parameters, epilogue)
-                }
-                _ => some.write::<false, false>(parameters, epilogue),
             }
-        }
-    })
+        },
+    )
 }
 
 /// Rows of `len` elements that have been measured.

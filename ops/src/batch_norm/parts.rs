@@ -1,0 +1,349 @@
+//! Batch normalization in five parts, between which several processes can exchange their sums.
+
+use polyop_handle::{DType, Result};
+
+use super::{
+    PerChannel,
+    declared::*,
+    given_means::{InputGradient, input_gradient},
+    reference,
+};
+use crate::{
+    Activation, Core, Front, Operand, Planner, Scalar,
+    elementwise::BinaryAlgorithm::{self, *},
+    operator,
+    ops::{Binary, binary},
+};
+
+operator! {
+    /// The mean of each channel, and `1 / sqrt(variance + eps)` of its biased variance.
+    pub struct BatchNormStats: Core in batch_norm_stats {
+        /// Floats, N × C × any further dimensions, and not empty.
+        input: Input,
+        /// Added to the variance.
+        eps: Scalar,
+    } -> {
+        /// `[C]`. polyop allocates it as f32, or as f64 for f64.
+        mean: Output,
+        /// As `mean`.
+        invstd: Output,
+    }
+}
+
+operator! {
+    /// Merges what `batch_norm_stats` gave for several batches, and moves the running statistics as `native_batch_norm` would
+    /// for the joined batch.
+    pub struct BatchNormGatherStatsWithCounts: Front in batch_norm_gather_stats_with_counts {
+        /// One of the batches. Only its dtype and its channels count.
+        input: Input,
+        /// `[batches, C]`. Those of a batch with a count of 0 may be any finite numbers.
+        mean: Input,
+        /// As `mean`.
+        invstd: Input,
+        /// `[C]`.
+        running_mean: Option<InOut>,
+        /// `[C]`.
+        running_var: Option<InOut>,
+        /// The weight of the joined batch in the running statistics.
+        momentum: Scalar,
+        /// That of `batch_norm_stats`.
+        eps: Scalar,
+        /// `[batches]`, of any dtype: how many values of a channel each has.
+        counts: Input,
+    } -> {
+        /// `[C]`, of the joined batch.
+        save_mean: Output,
+        /// As `save_mean`.
+        save_invstd: Output,
+    }
+}
+
+operator! {
+    /// `out = (input − mean)·invstd·weight + bias`, where all but the input are `[C]`.
+    pub struct BatchNormElemt: Front in batch_norm_elemt {
+        /// Floats, N × C × any further dimensions.
+        input: Overwritable => out,
+        /// 1 if absent.
+        weight: Option<Input>,
+        /// 0 if absent.
+        bias: Option<Input>,
+        /// What is subtracted.
+        mean: Input,
+        /// What the difference is multiplied by.
+        invstd: Input,
+        /// Not used, as in PyTorch.
+        eps: Scalar,
+    } -> {
+        /// The input's shape and dtype.
+        out: Output,
+    }
+}
+
+operator! {
+    /// The sums over one batch that the gradients of batch normalization need. Each is `[C]`.
+    pub struct BatchNormBackwardReduce: Front in batch_norm_backward_reduce {
+        /// The gradient of `out`, with the input's shape and dtype.
+        grad_out: Input,
+        /// That of `batch_norm_elemt`.
+        input: Input,
+        /// That of `batch_norm_elemt`.
+        mean: Input,
+        /// That of `batch_norm_elemt`.
+        invstd: Input,
+        /// Only its dtype counts, which the last two results take.
+        weight: Option<Input>,
+        /// Whether to give the first two results.
+        input_g: bool,
+        /// Whether to give `grad_weight`.
+        weight_g: bool,
+        /// Whether to give `grad_bias`.
+        bias_g: bool,
+    } -> {
+        /// `Σ grad_out`.
+        sum_dy: Option<Output>,
+        /// `Σ grad_out·(input − mean)`.
+        sum_dy_xmu: Option<Output>,
+        /// `sum_dy_xmu·invstd`.
+        grad_weight: Option<Output>,
+        /// `sum_dy`.
+        grad_bias: Option<Output>,
+    }
+}
+
+operator! {
+    /// `(grad_out − sum_dy / n − (input − mean)·invstd²·sum_dy_xmu / n)·invstd·weight`, where `n` is the sum of `count`.
+    pub struct BatchNormBackwardElemt: Front in batch_norm_backward_elemt {
+        /// The gradient of `out`, with the input's shape and dtype.
+        grad_out: Overwritable => grad_input,
+        /// That of `batch_norm_elemt`.
+        input: Input,
+        /// That of `batch_norm_elemt`.
+        mean: Input,
+        /// That of `batch_norm_elemt`.
+        invstd: Input,
+        /// That of `batch_norm_elemt`.
+        weight: Option<Input>,
+        /// What `batch_norm_backward_reduce` gave, summed over all batches.
+        sum_dy: Input,
+        /// As `sum_dy`.
+        sum_dy_xmu: Input,
+        /// `[batches]`, of any dtype: how many values of a channel each has.
+        count: Input,
+    } -> {
+        /// The input's shape and dtype.
+        grad_input: Output,
+    }
+}
+
+/// Arithmetic on the small tensors, each step into a new temporary of the accumulator's dtype.
+struct Sheet<'a, 'b> {
+    planner: &'a mut Planner<'b>,
+    dtype: DType,
+}
+
+impl<'a, 'b> Sheet<'a, 'b> {
+    fn new(planner: &'a mut Planner<'b>, input: &Operand) -> Self {
+        Self { planner, dtype: input.dtype().accumulator() }
+    }
+
+    fn blank(&mut self, shape: &[usize]) -> Result<Operand> {
+        self.planner.contiguous("statistics", self.dtype, shape)
+    }
+
+    fn widened(&mut self, tensor: Operand) -> Result<Operand> {
+        self.planner.as_contiguous(tensor, self.dtype)
+    }
+
+    /// `then(a ∘ alpha·b)`, in the shape of `a`.
+    fn fused(
+        &mut self,
+        a: Operand,
+        algorithm: BinaryAlgorithm,
+        (alpha, b): (Scalar, Operand),
+        then: Activation,
+    ) -> Result<Operand> {
+        let (a, b, out) = (self.widened(a)?, self.widened(b)?, self.blank(a.shape())?);
+        self.planner.call::<Binary>(binary::Problem::new(a, b, algorithm, then, alpha, out)).map(|()| out)
+    }
+
+    fn apply(&mut self, a: Operand, algorithm: BinaryAlgorithm, b: Operand) -> Result<Operand> {
+        self.fused(a, algorithm, once(b), Activation::identity())
+    }
+
+    /// `then(weights · rows)`, of a vector and a matrix.
+    fn weighed(&mut self, weights: Operand, rows: Operand, then: Activation) -> Result<Operand> {
+        let (factors, out) =
+            ([self.widened(weights)?.unsqueeze(0)?, self.widened(rows)?], self.blank(&rows.shape()[1..])?);
+        self.planner.multiply_and(factors, None, then, out.unsqueeze(0)?).map(|()| out)
+    }
+
+    /// Every element is `value`: a sum of no terms, plus that.
+    fn filled(&mut self, shape: &[usize], value: f64) -> Result<Operand> {
+        let (weights, rows) = (self.blank(&[0])?, self.blank(&[0, shape.iter().product()])?);
+        self.weighed(weights, rows, Activation::linear(0.0, value))?.unravel(shape)
+    }
+
+    /// The sum of `counts` as one element, or 1 if all batches are empty.
+    fn total(&mut self, counts: Operand) -> Result<Operand> {
+        let [batches] = counts.sizes("a vector")?;
+        let ones = self.filled(&[batches, 1], 1.0)?;
+        self.weighed(counts, ones, Activation::clip(1.0, f64::INFINITY))
+    }
+
+    /// Moves a running statistic toward that of the batch.
+    fn update(&mut self, running: Operand, batch: Operand, momentum: Scalar) -> Result<()> {
+        let gap = self.apply(batch, Sub, running)?;
+        let moved = self.fused(running, Add, (momentum, gap), Activation::identity())?;
+        self.planner.copy(moved, running)
+    }
+}
+
+fn once(tensor: Operand) -> (Scalar, Operand) {
+    (Scalar::fixed(1.0), tensor)
+}
+
+impl Core for BatchNormStats {
+    fn check(batch_norm_stats::Problem { input, mean, invstd, .. }: &mut Self::Problem) -> Result<()> {
+        let per_channel = PerChannel::of(input, true)?;
+        [mean, invstd].into_iter().try_for_each(|result| per_channel.expect(result))
+    }
+
+    fn reference(_: &Self::Problem, operands: Self::Operands<'_>) -> Result<()> {
+        reference::statistics(operands)
+    }
+}
+
+impl Front for BatchNormGatherStatsWithCounts {
+    type Core = Binary;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        let per_channel = PerChannel::of(&it.input, false)?;
+        let all = [it.counts.sizes::<1>("a vector")?[0], per_channel.layout.len()];
+        for given in [&it.mean, &it.invstd] {
+            given.check_shape(&all).and_then(|()| given.check_dtype(&per_channel.dtypes))?;
+        }
+        per_channel.check_running([&it.running_mean, &it.running_var], true)?;
+        [&mut it.save_mean, &mut it.save_invstd].into_iter().try_for_each(|it| per_channel.expect(it))?;
+
+        let sheet = &mut Sheet::new(planner, &it.input);
+        let (total, ones) = (sheet.total(it.counts)?, sheet.filled(&all[1..], 1.0)?);
+        let shares = sheet.apply(it.counts, Div, total)?;
+        let mean = sheet.weighed(shares, it.mean, Activation::identity())?;
+        // Each batch's variance plus eps, and the square of its mean's distance. That of an empty one is kept finite.
+        let own = sheet.fused(ones.broadcast(&all)?, Div, once(it.invstd), Activation::square())?;
+        let between = sheet.fused(it.mean, Sub, once(mean), Activation::square())?;
+        let largest = if sheet.dtype == DType::F64 { f64::MAX } else { f32::MAX.into() };
+        let squares = sheet.fused(own, Add, once(between), Activation::clip(0.0, largest))?;
+        let spread = sheet.weighed(shares, squares, Activation::identity())?;
+        let invstd = sheet.fused(ones, Div, once(spread), Activation::sqrt())?;
+        if let Some(running) = it.running_mean {
+            sheet.update(running, mean, it.momentum)?;
+        }
+        if let Some(running) = it.running_var {
+            let variance = sheet.fused(spread, Sub, (it.eps, ones), Activation::relu())?;
+            // (n − 1) / n
+            let bias = sheet.fused(ones, Div, once(total), Activation::linear(-1.0, 1.0))?;
+            let unbiased = sheet.apply(variance, Div, bias)?;
+            sheet.update(running, unbiased, it.momentum)?;
+        }
+        planner.copy(mean, it.save_mean).and_then(|()| planner.copy(invstd, it.save_invstd))
+    }
+}
+
+impl Front for BatchNormElemt {
+    type Core = NativeBatchNorm;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        let per_channel = PerChannel::of(&it.input, false)?;
+        per_channel.check(it.weight.iter().chain(&it.bias).chain([&it.mean, &it.invstd]))?;
+        it.out.expect_like(&it.input)?;
+
+        // Inference with a variance of 1.
+        let sheet = &mut Sheet::new(planner, &it.input);
+        let scale = it.weight.map_or(Ok(it.invstd), |weight| sheet.apply(it.invstd, Mul, weight))?;
+        let (ones, zero) = (sheet.filled(it.mean.shape(), 1.0)?, Scalar::fixed(0.0));
+        let [saved_mean, saved_invstd] = ["save_mean", "save_invstd"].map(Operand::undescribed);
+        planner.call::<NativeBatchNorm>(native_batch_norm::Problem::new(
+            it.input,
+            Some(scale),
+            it.bias,
+            Some(it.mean),
+            Some(ones),
+            false,
+            zero,
+            zero,
+            it.out,
+            saved_mean,
+            saved_invstd,
+        ))
+    }
+}
+
+impl Front for BatchNormBackwardReduce {
+    type Core = NativeBatchNormBackward;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        let per_channel = PerChannel::of(&it.input, false)?;
+        per_channel.check(it.weight.iter().chain([&it.mean, &it.invstd]))?;
+        let of_parameters = per_channel.preferring(it.weight.as_ref());
+        for (result, wanted, why, kind) in [
+            (&mut it.sum_dy, it.input_g, "input_g is false", &per_channel),
+            (&mut it.sum_dy_xmu, it.input_g, "input_g is false", &per_channel),
+            (&mut it.grad_weight, it.weight_g, "weight_g is false", &of_parameters),
+            (&mut it.grad_bias, it.bias_g, "bias_g is false", &of_parameters),
+        ] {
+            Operand::keep_if(result, wanted, why)?.map_or(Ok(()), |result| kind.expect(result))?;
+        }
+
+        // The gradients of the parameters, with a variance of 1.
+        let (sheet, channels) = (&mut Sheet::new(planner, &it.input), per_channel.layout.shape());
+        let (ones, plain, centered) =
+            (sheet.filled(channels, 1.0)?, sheet.blank(channels)?, sheet.blank(channels)?);
+        sheet.planner.call::<NativeBatchNormBackward>(native_batch_norm_backward::Problem::new(
+            it.grad_out,
+            it.input,
+            None,
+            Some(it.mean),
+            Some(ones),
+            None,
+            None,
+            false,
+            Scalar::fixed(0.0),
+            [false, true, true],
+            None,
+            Some(centered),
+            Some(plain),
+        ))?;
+        let normalized = it.grad_weight.map_or(Ok(centered), |_| sheet.apply(centered, Mul, it.invstd))?;
+        [(plain, it.sum_dy), (centered, it.sum_dy_xmu), (normalized, it.grad_weight), (plain, it.grad_bias)]
+            .into_iter()
+            .try_for_each(|(sums, result)| result.map_or(Ok(()), |result| planner.copy(sums, result)))
+    }
+}
+
+impl Front for BatchNormBackwardElemt {
+    type Core = InputGradient;
+
+    fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        let per_channel = PerChannel::of(&it.input, false)?;
+        it.grad_out.check_like(&it.input)?;
+        per_channel.check(it.weight.iter().chain([&it.mean, &it.invstd, &it.sum_dy, &it.sum_dy_xmu]))?;
+        it.grad_input.expect_like(&it.input)?;
+
+        let sheet = &mut Sheet::new(planner, &it.input);
+        let (total, means) = (sheet.total(it.count)?, sheet.blank(&[2, per_channel.layout.len()])?);
+        let sums = [sheet.widened(it.sum_dy)?, sheet.apply(it.sum_dy_xmu, Mul, it.invstd)?];
+        for (row, sum) in sums.into_iter().enumerate() {
+            planner.binary(Div, [sum, total], means.select(0, row)?)?;
+        }
+        planner.call::<InputGradient>(input_gradient::Problem::new(
+            it.grad_out,
+            it.input,
+            it.mean,
+            it.invstd,
+            it.weight,
+            means,
+            it.grad_input,
+        ))
+    }
+}
