@@ -1,24 +1,18 @@
-"""Times every contender in turn, and writes the table and the chart of `docs/performance.md`."""
+"""Times layers beside the peers, and writes the tables and the chart of `docs/performance.md`."""
 
 import argparse
-import json
 import os
-import platform
-import re
-import subprocess
-import sys
+from collections import defaultdict
 from importlib.metadata import version
-from math import inf
 from pathlib import Path
 from statistics import geometric_mean
 
-import torch
-
+from . import record
 from .chart import chart
 from .contenders import CONTENDERS
 from .layer import label
-
-ROOT = Path(__file__).parents[2]
+from .race import Race, Row, speed_up
+from .report import PAGE, ROOT, processor, rewrite
 
 # Too small for the kernel to matter, so they show what a call from Python costs.
 TINY = [
@@ -27,83 +21,100 @@ TINY = [
     " training=false momentum=0.1 eps=1e-5",
 ]
 
-
-def measure(lines: list[str], threads: int, rounds: int) -> list[dict[str, float]]:
-    """For each line, each contender's best median."""
-    # With freed memory kept, PyTorch's outputs cost no page faults.
-    settings = {
-        "OMP_NUM_THREADS": str(threads),
-        "MALLOC_MMAP_MAX_": "0",
-        "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
-    }
-    rows: list[dict[str, float]] = [{} for _ in lines]
-    for name in [*CONTENDERS] * rounds:
-        print(f"timing {name}", file=sys.stderr)
-        command = [sys.executable, "-m", "benches.peers.contenders", name, str(threads)]
-        # oneDNN may need a newer C++ runtime than the system's, and keeps one beside it.
-        runtime = (
-            {"LD_LIBRARY_PATH": str(Path(os.environ["DNNL_LIBRARY"]).parent)} if name == "oneDNN" else {}
-        )
-        times = subprocess.check_output(
-            command, input="\n".join(lines), text=True, env=os.environ | settings | runtime
-        )
-        for row, time in zip(rows, json.loads(times), strict=True):
-            if time is not None:
-                row[name] = min(time, row.get(name, inf))
-    return rows
+# Of the recorded problems, those under this speed-up are timed again, and so many are listed.
+DOUBTFUL, LISTED = 0.8, 10
 
 
-def speed_up(row: dict[str, float]) -> float:
-    return min(time for name, time in row.items() if name != "polyop") / row["polyop"]
+def read(path: Path) -> list[str]:
+    return [line for line in path.read_text("utf-8").splitlines() if line and not line.startswith("#")]
 
 
-def table(lines: list[str], rows: list[dict[str, float]]) -> str:
-    cells = [["µs", *CONTENDERS, "speed-up"], ["---", *["--:"] * (len(CONTENDERS) + 1)]]
-    for line, row in zip(lines, rows, strict=True):
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    cells = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "".join(f"| {' | '.join(row)} |\n" for row in cells)
+
+
+def table(timed: list[tuple[str, Row]]) -> str:
+    def cells(line: str, row: Row) -> list[str]:
         times = [f"{row[name]:.{int(row[name] < 100)}f}" if name in row else "–" for name in CONTENDERS]
-        cells.append([label(line), *times, f"{speed_up(row):.2f}"])
-    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+        return [label(line), *times, f"{speed_up(row):.2f}"]
+
+    return markdown(["µs", *CONTENDERS, "speed-up"], [cells(*it) for it in timed])
 
 
-def processor() -> str:
-    about = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", about.read_text()) if about.exists() else None
-    return f"{name[1] if name else platform.processor()}, {torch.backends.cpu.get_cpu_capability()}"
+def summary(mean: float, worst: float, count: int) -> str:
+    return (
+        f"Over the fastest peer of each of {count} layers: **{mean:.2f}×** in geometric mean,"
+        f" and {worst:.2f}× at worst.\n\n"
+    )
+
+
+def workloads(race: Race, lines: list[str], rounds: int) -> tuple[str, list[float]]:
+    rows: list[Row] = [{} for _ in lines + TINY]
+    for _ in range(rounds):
+        race.run(lines + TINY, rows)
+    timed, ratios = list(zip(lines + TINY, rows, strict=True)), list(map(speed_up, rows[: len(lines)]))
+    report = summary(geometric_mean(ratios), min(ratios), len(lines)) + table(timed[: len(lines)])
+    return f"{report}\nA call from Python on a tiny tensor:\n\n{table(timed[len(lines) :])}", ratios
+
+
+def recorded(race: Race, lines: list[str], rounds: int) -> str:
+    """Means are of the first round, which treats every line alike."""
+    timed: list[tuple[str, Row]] = [(line, {}) for line in lines]
+    race.run(lines, [row for _, row in timed])
+    first = {line: speed_up(row) for line, row in timed}
+    for _ in range(2 * rounds):
+        doubtful = [it for it in timed if speed_up(it[1]) < DOUBTFUL]
+        race.run([line for line, _ in doubtful], [row for _, row in doubtful])
+    timed.sort(key=lambda it: speed_up(it[1]))
+    everything = "".join(f"{line} # speed-up {speed_up(row):.2f} {row}\n" for line, row in timed)
+    (ROOT / "target/recorded.txt").write_text(everything, "utf-8")
+
+    kinds = defaultdict(list)
+    for line, row in timed:
+        kinds[label(line).split()[0]].append((first[line], speed_up(row)))
+        if row["polyop"] > 100:
+            kinds["all that take over 100 µs"].append((first[line], speed_up(row)))
+    by_kind = [
+        [kind, str(len(its)), f"{geometric_mean(it[0] for it in its):.2f}", f"{its[0][1]:.2f}"]
+        for kind, its in sorted(kinds.items(), key=lambda it: -len(it[1]))
+    ]
+    return (
+        summary(geometric_mean(first.values()), speed_up(timed[0][1]), len(lines))
+        + markdown(["operator", "layers", "geometric mean", "worst"], by_kind)
+        + f"\nThe slowest:\n\n{table(timed[:LISTED])}"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="cargo xtask bench --peers", description=__doc__)
+    parser.add_argument("--recorded", action="store_true", help="the problems of ten models, and awkward ones")
+    parser.add_argument("--file", type=Path, help="other problems; leaves the docs alone")
     parser.add_argument("--threads", type=int, help="by default one for each core; leaves the docs alone")
     parser.add_argument("--match", default="", help="only lines with this text; leaves the docs alone")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     threads = options.threads or os.cpu_count() or 1
+    writes = not (options.file or options.threads or options.match or os.environ.get("POLYOP_ISA"))
 
-    workloads = (ROOT / "benches/workloads.txt").read_text(encoding="utf-8").splitlines()
-    lines = [line for line in workloads if line and not line.startswith("#") and options.match in line]
-    if not lines:
+    lines = read(options.file or ROOT / "benches" / ("awkward.txt" if options.recorded else "workloads.txt"))
+    lines += record.problems() if options.recorded and not options.file else []
+    if not (lines := [line for line in lines if options.match in line]):
         parser.error("no line matches")
-    *rows, pooling, normalization = measure(lines + TINY, threads, options.rounds)
-    ratios = [speed_up(row) for row in rows]
-
-    hardware = processor()
+    hardware = f"{processor()}, threads: {threads}"
     onednn = Path(os.environ["DNNL_LIBRARY"]).resolve().name.partition(".so.")[2]
-    report = (
-        f"{hardware}, threads: {threads}. oneDNN {onednn},"
-        f" PyTorch {version('torch')}, ONNX Runtime {version('onnxruntime')}.\n"
-        f"Over the fastest peer of each layer: **{geometric_mean(ratios):.2f}×** in geometric mean,"
-        f" and {min(ratios):.2f}× at worst.\n\n{table(lines, rows)}\n\n"
-        f"A call from Python on a tiny tensor:\n\n{table(TINY, [pooling, normalization])}\n"
-    )
-    print(report)
-    if not options.match and not options.threads:
-        page = ROOT / "docs/performance.md"
-        marked = re.compile(r"(<!-- measured -->\n).*(<!-- end -->)", re.DOTALL)
-        page.write_text(marked.sub(lambda it: it[1] + report + it[2], page.read_text("utf-8")), "utf-8")
-        bars = list(zip(map(label, lines), ratios, strict=True))
-        page.with_suffix(".svg").write_text(
-            chart(f"polyop's speed-up: {hardware}, threads: {threads}", bars), "utf-8"
-        )
+    peers = f"oneDNN {onednn}, PyTorch {version('torch')}, ONNX Runtime {version('onnxruntime')}"
+
+    if options.recorded:
+        report = recorded(Race(threads, 0.005), lines, options.rounds)
+    else:
+        report, ratios = workloads(Race(threads, 0.05), lines, options.rounds)
+        if writes:
+            bars = list(zip(map(label, lines), ratios, strict=True))
+            PAGE.with_suffix(".svg").write_text(chart(f"polyop's speed-up: {hardware}", bars), "utf-8")
+    print(report := f"{hardware}. {peers}.\n{report}")
+    if writes:
+        rewrite("recorded" if options.recorded else "measured", report)
 
 
 main()

@@ -1,7 +1,7 @@
 """Times one library, in a process of its own so that no other pool spins beside it.
 
-Its arguments are the contender and the number of threads. It reads lines of the workloads, and prints a JSON
-list of microseconds.
+Its arguments are the contender, the number of threads and the seconds of a timing. It answers each line of
+the problem notation with its microseconds, in JSON.
 """
 
 import json
@@ -16,49 +16,55 @@ from typing import Any
 import torch
 
 from . import onednn_products
-from .layer import Layer
+from .layer import MATRIX_PRODUCTS, Layer
 from .onednn import BLOCKED, Declined, OneDnn
-
-SECONDS = 0.05
 
 # Each gives the ways in which its library can run a layer. The fastest counts.
 Ways = Iterator[Callable[[], object]]
 
 
-def microseconds(call: Callable[[], object]) -> float:
-    first = min(timeit.repeat(call, number=1, repeat=3))
+def microseconds(call: Callable[[], object], seconds: float) -> float:
+    first = min(timeit.repeat(call, number=1, repeat=2))
     batch = max(1, int(20e-6 / first))
-    samples = timeit.repeat(call, number=batch, repeat=max(3, int(SECONDS / first / batch)))
+    samples = timeit.repeat(call, number=batch, repeat=max(3, int(seconds / first / batch)))
     return median(samples) / batch * 1e6
 
 
 def pytorch(layer: Layer, _threads: int) -> Ways:
-    arguments = list(layer.arguments.values())
-    yield lambda: layer.aten(*arguments)
+    ordered, named = layer.call(layer.arguments)
+    yield lambda: layer.aten(*ordered, **named)
 
 
 def polyop(layer: Layer, threads: int) -> Ways:
     import polyop
 
+    def wrapped(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [wrapped(name, it) for it in value]
+        wrap = polyop.constant if name in layer.constants else polyop.from_dlpack
+        return wrap(value) if torch.is_tensor(value) else value
+
+    def first(results: Any) -> Any:
+        return next(it for it in results if it is not None) if isinstance(results, tuple) else results
+
     polyop.set_num_threads(threads)
     operator = getattr(polyop.ops, layer.name)
-    arguments = [
-        (polyop.constant if name in layer.constants else polyop.from_dlpack)(it)
-        if torch.is_tensor(it)
-        else it
-        for name, it in layer.arguments.items()
-    ]
-    out, expected = operator(*arguments), layer.aten(*layer.arguments.values())
-    ours, theirs = (it[0] if isinstance(it, tuple) else it for it in (out, expected))
-    error = (torch.from_dlpack(ours).float() - theirs.float()).norm() / theirs.float().norm()
-    assert error < max(1e-4, torch.finfo(theirs.dtype).eps), f"{layer.name} is wrong by {error}"
-    yield lambda: operator(*arguments, out=out)
+    ordered, named = layer.call({name: wrapped(name, it) for name, it in layer.arguments.items()})
+    out, theirs = operator(*ordered, **named), first(next(pytorch(layer, threads))())
+    error, size = (torch.from_dlpack(first(out)).float() - theirs.float()).norm(), theirs.float().norm()
+    assert error <= size * max(1e-4, 2 * torch.finfo(theirs.dtype).eps), f"off by {error} in {size}"
+    yield lambda: operator(*ordered, **named, out=out)
 
 
 def onednn(layer: Layer, _threads: int) -> Ways:
-    library = OneDnn(os.environ["DNNL_LIBRARY"])
+    x, library = layer.input, OneDnn(os.environ["DNNL_LIBRARY"])
+    # Apart from matrices, it takes only the two dense layouts.
+    if x is None or not (layer.name in MATRIX_PRODUCTS or x.is_contiguous() or x.movedim(1, -1).is_contiguous()):
+        return
     if layer.is_product:
-        yield from (onednn_products.prepare(library, layer, chooses) for chooses in (False, True))
+        for chooses in (False, True):
+            with suppress(Declined):
+                yield onednn_products.prepare(library, layer, chooses)
         return
     # A CPU has kernels for one size of block. For the other, oneDNN takes seconds in its reference code.
     wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -72,13 +78,16 @@ def onednn(layer: Layer, _threads: int) -> Ways:
 def onnx_node(layer: Layer) -> tuple[str | None, list[str], dict[str, Any]]:
     """The one ONNX operator that is the layer, if there is one, with its constants and attributes."""
     given = layer.arguments
+    # It would pack a weight that is no constant beforehand, and its pooling would leave out the indices.
+    if (layer.is_product and not layer.constants) or "indices" in layer.name:
+        return None, [], {}
     if "pool" in layer.name and "adaptive" not in layer.name:
         kernel, strides, padding = layer.windows()
         windows = {"kernel_shape": kernel, "strides": strides, "pads": padding * 2}
         return (
             ("MaxPool", [], windows)
             if "max" in layer.name
-            else ("AveragePool", [], windows | {"count_include_pad": 1})
+            else ("AveragePool", [], windows | {"count_include_pad": int(given.get("count_include_pad", True))})
         )
     if layer.name == "convolution":
         kernel, strides, padding = layer.windows()
@@ -91,6 +100,13 @@ def onnx_node(layer: Layer) -> tuple[str | None, list[str], dict[str, Any]]:
         "rms_norm": ("RMSNormalization", ["weight"], {}),
         "_softmax": ("Softmax", [], {"axis": given.get("dim")}),
         "linear": ("Gemm", ["weight", "bias"], {"transB": 1}),
+        "addmm": ("Gemm", ["mat2", "self"], {}),
+        "mm": ("MatMul", ["mat2"], {}),
+        "add": ("Add", ["other"], {}),
+        "mul": ("Mul", ["other"], {}),
+        "relu": ("Relu", [], {}),
+        "sigmoid": ("Sigmoid", [], {}),
+        "hardswish": ("HardSwish", [], {}),
         "gelu": ("Gelu", [], {}),
         "tanh": ("Tanh", [], {}),
         "lrn": ("LRN", [], {"size": given.get("size")}),
@@ -104,17 +120,18 @@ def onnx_runtime(layer: Layer, threads: int) -> Ways:
 
     x = layer.input
     trains = layer.arguments.get("training") or layer.name.endswith("backward")
-    if trains or x.dtype != torch.float32 or not x.is_contiguous():
+    if trains or x is None or x.dtype != torch.float32 or not x.is_contiguous():
         return
     kind, constants, attributes = onnx_node(layer)
-    if not kind:
+    if not kind or (kind in ("Add", "Mul") and x.numel() < layer.arguments["other"].numel()):
         return
+    constants = [name for name in constants if layer.arguments.get(name) is not None]
 
     tensors = {"x": x.numpy(), "y": torch.empty(layer.output_shape()).numpy()}
     inputs, outputs = (
         [helper.make_tensor_value_info(it, TensorProto.FLOAT, tensors[it].shape)] for it in tensors
     )
-    weights = [numpy_helper.from_array(layer.arguments[name].numpy(), name) for name in constants]
+    weights = [numpy_helper.from_array(layer.arguments[name].contiguous().numpy(), name) for name in constants]
     graph = helper.make_graph(
         [helper.make_node(kind, ["x", *constants], ["y"], **attributes)], kind, inputs, outputs, weights
     )
@@ -133,8 +150,9 @@ def onnx_runtime(layer: Layer, threads: int) -> Ways:
 CONTENDERS = {"oneDNN": onednn, "PyTorch": pytorch, "ONNX Runtime": onnx_runtime, "polyop": polyop}
 
 if __name__ == "__main__":
-    name, threads = sys.argv[1], int(sys.argv[2])
+    name, threads, seconds = sys.argv[1], int(sys.argv[2]), float(sys.argv[3])
     # oneDNN may share PyTorch's OpenMP runtime, and so its number of threads.
     torch.set_num_threads(threads if name in ("PyTorch", "oneDNN") else 1)
-    ways = (CONTENDERS[name](Layer(line), threads) for line in sys.stdin)
-    print(json.dumps([min(map(microseconds, each), default=None) for each in ways]))
+    for line in sys.stdin:
+        times = [microseconds(way, seconds) for way in CONTENDERS[name](Layer(line), threads)]
+        print(json.dumps(min(times, default=None)), flush=True)

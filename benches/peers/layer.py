@@ -1,53 +1,88 @@
 """A line of the workloads as a call of an ATen operator on random tensors."""
 
+from functools import cache
+from math import prod
 from typing import Any
 
 import torch
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16, "i64": torch.int64}
+MATRIX_PRODUCTS = ("mm", "addmm", "bmm")
+
+
+@cache
+def _noise() -> Any:
+    return torch.randn(1_000_003, generator=torch.Generator().manual_seed(0))
+
+
+def values(count: int, dtype: Any) -> Any:
+    """Normal numbers that repeat, since drawing them all would take longer than the timing does."""
+    start = int(torch.randint(1000, []))
+    some = _noise()[start : start + count].to(dtype)
+    return some.repeat(-(-count // max(1, len(some))))[:count]
 
 
 def _tensor(text: str) -> Any:
-    dtype, shape, *layout = text.split(":")
-    values = torch.randn([int(size) for size in shape.split("x")]).to(DTYPES[dtype])
-    return values.movedim(1, -1).contiguous().movedim(-1, 1) if "channels_last" in layout else values
+    dtype, sizes, *flags = text.split(":")
+    shape = [] if sizes == "scalar" else [int(size) for size in sizes.split("x")]
+    if flags and flags[0][0].isdigit():
+        strides = [int(stride) for stride in flags[0].split(",")]
+        reach = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        return values(reach, DTYPES[dtype]).as_strided(shape, strides)
+    flat = values(prod(shape), DTYPES[dtype])
+    if "channels_last" in flags:
+        return flat.view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
+    return flat.view(shape)
 
 
 def _value(kind: str, text: str) -> Any:
     if "Tensor" in kind:
-        return _tensor(text)
+        return [_tensor(it) for it in text.split("+")] if "List" in kind else _tensor(text)
+    if kind == "str" or text in DTYPES:
+        return DTYPES.get(text, text)
     items = [{"true": True, "false": False}.get(item, item) for item in text.split(",")]
-    convert = bool if "bool" in kind else float if "float" in kind else int
+    convert = bool if "bool" in kind else int if "int" in kind else float
     return [convert(item) for item in items] if "List" in kind else convert(items[0])
 
 
 class Layer:
+    """Every library writes a result of its own, even where the line is in place."""
+
     def __init__(self, line: str) -> None:
         self.name, *words = line.split()
         texts = dict(word.split("=") for word in words)
         self.constants = {name for name, text in texts.items() if text.endswith(":constant")}
-        self.is_product = self.name.startswith(("linear", "convolution"))
+        self.is_product = self.name.startswith(("linear", "convolution")) or self.name in MATRIX_PRODUCTS
         torch.manual_seed(0)
         self.arguments: dict[str, Any]
+        self.named: set[str] = set()
         if self.name == "lrn":
             self.aten = torch.nn.functional.local_response_norm
             self.arguments = {"input": _tensor(texts["input"]), "size": int(texts["size"])}
         else:
-            self.aten = getattr(torch.ops.aten, self.name)
-            # Those that are left out at the end keep their defaults, since some can be given only by name.
-            parameters = self.aten.default._schema.arguments
+            self.aten = getattr(torch.ops.aten, self.name, None) or getattr(torch.ops.aten, f"_{self.name}")
+            overload = "Tensor" if "Tensor" in self.aten.overloads() else "default"
+            # Those that are left out at the end keep their defaults.
+            parameters = getattr(self.aten, overload)._schema.arguments
             needed = [it.name in texts or not it.has_default_value() for it in parameters]
             count = max(index + 1 for index, is_needed in enumerate(needed) if is_needed)
             self.arguments = {
                 it.name: _value(str(it.type), texts[it.name]) if it.name in texts else it.default_value
                 for it in parameters[:count]
             }
-        self.input: Any = self.arguments.get("self", self.arguments.get("input"))
-        if self.arguments.get("running_var") is not None:
-            self.arguments["running_var"].abs_()
-        if "indices" in self.arguments:
+            self.named = {it.name for it in parameters if it.kwarg_only}
+        given = self.arguments
+        self.input: Any = next((given[it] for it in ("mat1", "self", "input") if it in given), None)
+        if given.get("running_var") is not None:
+            given["running_var"].abs_()
+        if "indices" in given:
             forward = getattr(torch.ops.aten, self.name.removesuffix("_backward"))
-            self.arguments["indices"] = forward(self.input, *self.windows())[1]
+            given["indices"] = forward(self.input, *self.windows())[1]
+
+    def call(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """`arguments` as those by position and those by name."""
+        ordered = [it for name, it in arguments.items() if name not in self.named]
+        return ordered, {name: it for name, it in arguments.items() if name in self.named}
 
     def windows(self) -> tuple[list[int], list[int], list[int]]:
         """The kernel, strides and padding of a pooling or a convolution. An adaptive one must be global."""
@@ -63,6 +98,8 @@ class Layer:
         return kernel, stride, padding
 
     def output_shape(self) -> list[int]:
+        if self.name in MATRIX_PRODUCTS:
+            return [*self.input.shape[:-1], self.arguments["mat2"].shape[-1]]
         if self.is_product:
             out = self.arguments.get("grad_output")
             return list((self.aten(*self.arguments.values()) if out is None else out).shape)
@@ -79,7 +116,9 @@ def label(line: str) -> str:
     """`max_pool2d f32 1×64×112×112 last k3 s2 p1`."""
     name, *words = line.split()
     texts = dict(word.split("=") for word in words)
-    dtype, shape, *layout = texts.get("self", texts.get("input", "")).split(":")
+    tensors = (texts.get(it) for it in ("mat1", "self", "input", "query", "grad_output", "tensors"))
+    dtype, shape, *flags = next(filter(None, tensors)).split("+")[0].split(":")
+    layout = "last" if "channels_last" in flags else "strided" if flags and flags[0][0].isdigit() else ""
     name = name.removeprefix("native_").lstrip("_").replace("_with_indices_backward", "_backward")
     parts = [
         name,
@@ -95,4 +134,6 @@ def label(line: str) -> str:
     if name.startswith(("linear", "convolution")):
         parts[0] = name.replace("convolution", "deconv" if texts.get("transposed") == "true" else "conv")
         windows.insert(0, "w" + texts["weight"].split(":")[1].replace("x", "×"))
-    return " ".join(filter(None, [*parts, "last" if layout else "", *windows]))
+    if "mat2" in texts:
+        windows.append("by " + texts["mat2"].split(":")[1].replace("x", "×"))
+    return " ".join(filter(None, [*parts, layout, *windows]))

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from .layer import Layer
+from .layer import Layer, values
 
 TRAINING, INFERENCE, BACKWARD = 64, 96, 128
 GLOBAL_STATISTICS, SCALE_AND_SHIFT, SCALED_RMS = 1, 6, 0x22
-ACTIVATIONS = {"tanh": 0x21, "silu": 0x2C, "gelu": 0x31}
+ACTIVATIONS = {"relu": 0x20, "tanh": 0x21, "sigmoid": 0x29, "silu": 0x2C, "gelu": 0x31}
 ACROSS_CHANNELS, SOFTMAX = 0xAFF, 0x30000
-MAXIMUM, AVERAGE = 0x1FF, 0x2FF
+MAXIMUM, AVERAGE, AVERAGE_INSIDE = 0x1FF, 0x2FF, 0x3FF
 SOURCE, DESTINATION, WORKSPACE, DIFF_SOURCE, DIFF_DESTINATION = 1, 17, 64, 129, 145
 PER_CHANNEL = (49, 50, 51, 52, 255, 256)
 QUERY_ARGUMENT = 255
@@ -52,7 +52,9 @@ def _forward_only(layer: Layer, x: c_void_p, y: c_void_p) -> tuple[str, list[Any
             return "lrn", [ACROSS_CHANNELS, x, y, c_int64(given["size"]), *map(c_float, (1e-4, 0.75, 1))]
         case "channel_shuffle":
             return "shuffle", [x, y, 1, c_int64(layer.input.shape[1] // given["groups"])]
-    return "eltwise", [ACTIVATIONS[layer.name], x, y, c_float(1), c_float(0)]
+    if layer.name not in ACTIVATIONS:
+        raise Declined(layer.name)
+    return "eltwise", [ACTIVATIONS[layer.name], x, y, c_float(layer.name == "silu"), c_float(0)]
 
 
 class OneDnn:
@@ -61,6 +63,7 @@ class OneDnn:
         self.library.dnnl_primitive_desc_query_md.restype = c_void_p
         self.library.dnnl_memory_desc_get_size.restype = c_size_t
         self.kept: list[Any] = []
+        self.created: list[tuple[str, c_void_p]] = []
         self.engine = self.create("engine_create", 1, c_size_t(0))
         self.stream = self.create("stream_create", self.engine, 1)
 
@@ -68,7 +71,13 @@ class OneDnn:
         created = c_void_p()
         if getattr(self.library, f"dnnl_{function}")(byref(created), *arguments):
             raise Declined(function)
+        kind = "primitive_desc" if "primitive_desc" in function else function.partition("_create")[0]
+        self.created.append((kind, created))
         return created
+
+    def __del__(self) -> None:
+        for kind, created in reversed(self.created):
+            getattr(self.library, f"dnnl_{kind}_destroy")(created)
 
     def describe(self, like: Any, shape: Sequence[int], tag: int | None) -> c_void_p:
         head = len(shape), dims(shape), TYPES[like.dtype]
@@ -79,12 +88,17 @@ class OneDnn:
             dense = dense.movedim(1, -1).contiguous().movedim(-1, 1)
         return self.create("memory_desc_create_with_strides", *head, dims(dense.stride()))
 
+    def describe_strided(self, tensor: Any) -> c_void_p:
+        head = tensor.dim(), dims(tensor.shape), TYPES[tensor.dtype]
+        return self.create("memory_desc_create_with_strides", *head, dims(tensor.stride()))
+
     def primitives(self, layer: Layer, x: c_void_p, y: c_void_p) -> list[c_void_p]:
         """The layer's primitive descriptor, after that of the forward pass if it is a gradient."""
         forward: list[Any]
         gradient: list[Any]
         backward = layer.name.endswith("backward")
-        kind = TRAINING if backward or layer.arguments.get("training") else INFERENCE
+        trains = backward or layer.arguments.get("training") or "indices" in layer.name
+        kind = TRAINING if trains else INFERENCE
         if "batch_norm" in layer.name:
             family, forward, gradient = "batch_normalization", [x, y], [BACKWARD, x, y, x]
             rest = [c_float(1e-5), SCALE_AND_SHIFT | (kind == INFERENCE) * GLOBAL_STATISTICS]
@@ -92,7 +106,8 @@ class OneDnn:
             (family, forward), gradient, rest = _forward_only(layer, x, y), [], []
         else:
             kernel, strides, padding = layer.windows()
-            family, forward = "pooling", [MAXIMUM if "max" in layer.name else AVERAGE, x, y]
+            average = AVERAGE if layer.arguments.get("count_include_pad", True) else AVERAGE_INSIDE
+            family, forward = "pooling", [MAXIMUM if "max" in layer.name else average, x, y]
             gradient, rest = forward, [dims(it) for it in (strides, kernel, [], padding, padding)]
         first = self.create(
             f"{family}_forward_primitive_desc_create", self.engine, kind, *forward, *rest, None
@@ -109,7 +124,7 @@ class OneDnn:
     def memory(self, descriptor: c_void_p, dtype: Any) -> c_void_p:
         """Positive values, which live as long as this object."""
         count = self.library.dnnl_memory_desc_get_size(descriptor) // dtype.itemsize
-        self.kept.append(torch.rand(count + 1).add_(0.5).to(dtype))
+        self.kept.append(values(count + 1, dtype).abs_().add_(0.5))
         return self.create("memory_create", descriptor, self.engine, c_void_p(self.kept[-1].data_ptr()))
 
     def wanted(self, primitive: c_void_p, role: int) -> c_void_p | None:

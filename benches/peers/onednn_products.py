@@ -1,10 +1,12 @@
-"""oneDNN's convolutions and inner products. Constant weights are in its own format beforehand."""
+"""oneDNN's convolutions and matrix products. Constant weights are in its own format beforehand."""
 
 from collections.abc import Callable
 from ctypes import c_void_p
 from typing import Any
 
-from .layer import Layer
+import torch
+
+from .layer import MATRIX_PRODUCTS, Layer
 from .onednn import (
     DESTINATION,
     DIFF_DESTINATION,
@@ -27,7 +29,9 @@ def _primitives(library: OneDnn, layer: Layer, own: dict[str, c_void_p]) -> list
     def create(name: str, *arguments: Any) -> c_void_p:
         return library.create(f"{name}_primitive_desc_create", library.engine, *arguments, None)
 
-    x, w, b, y = (own[it] for it in "xwby")
+    x, w, b, y = (own.get(it) for it in "xwby")
+    if layer.name in MATRIX_PRODUCTS:
+        return [create("matmul", x, w, b, y)]
     if layer.name == "linear":
         return [create("inner_product_forward", INFERENCE, x, w, b, y)]
     _, strides, padding = layer.windows()
@@ -37,22 +41,35 @@ def _primitives(library: OneDnn, layer: Layer, own: dict[str, c_void_p]) -> list
     if layer.name == "convolution":
         return [create("convolution_forward", INFERENCE, DIRECT, x, w, b, y, *windows)]
     forward = create("convolution_forward", TRAINING, DIRECT, x, w, b, y, *windows)
+    data, *others = layer.arguments["output_mask"]
     return [
-        create("convolution_backward_data", DIRECT, x, w, y, *windows, forward),
-        create("convolution_backward_weights", DIRECT, x, w, b, y, *windows, forward),
+        *([create("convolution_backward_data", DIRECT, x, w, y, *windows, forward)] * data),
+        *([create("convolution_backward_weights", DIRECT, x, w, b, y, *windows, forward)] * any(others)),
     ]
+
+
+def _descriptors(library: OneDnn, layer: Layer, chooses: bool) -> tuple[dict[str, c_void_p], ...]:
+    """The tensors as the caller has them, and those whose format is left to oneDNN."""
+    x, given, output = layer.input, layer.arguments, layer.output_shape()
+    if layer.name in MATRIX_PRODUCTS:
+        w = given["mat2"]
+        matrices = {"x": x, "w": w, "y": torch.empty(output, dtype=x.dtype)}
+        matrices |= {"b": given["self"][None]} if layer.name == "addmm" else {}
+        free = {"w": library.describe(w, w.shape, ANY)} if chooses else {}
+        return {key: library.describe_strided(it) for key, it in matrices.items()}, free
+    groups = given.get("groups", 1)
+    w = given["weight"].transpose(0, 1).contiguous() if given.get("transposed") else given["weight"]
+    w = w.contiguous().unflatten(0, (groups, -1)) if groups > 1 else w
+    tensors = {"x": (x, x.shape), "w": (w, w.shape), "y": (x, output)}
+    if given.get("bias") is not None or given.get("output_mask", [False])[-1]:
+        tensors["b"] = w.new_empty(0), output[1:2]
+    free = {key: library.describe(*tensors[key], ANY) for key in ("xwy" if chooses else "w")}
+    return {key: library.describe(*it, None) for key, it in tensors.items()}, free
 
 
 def prepare(library: OneDnn, layer: Layer, chooses: bool) -> Callable[[], object]:
     """In the caller's layout, or in the one that oneDNN `chooses`, with the reorders on the clock."""
-    x, weight, output = layer.input, layer.arguments["weight"], layer.output_shape()
-    groups = layer.arguments.get("groups", 1)
-    weight = weight.transpose(0, 1).contiguous() if layer.arguments.get("transposed") else weight
-    weight = weight.unflatten(0, (groups, -1)) if groups > 1 else weight
-    tensors = {"x": (x, x.shape), "w": (weight, weight.shape), "b": (weight, output[1:2]), "y": (x, output)}
-    callers = {key: library.describe(*it, None) for key, it in tensors.items()}
-    free = {key: library.describe(*tensors[key], ANY) for key in ("xwy" if chooses else "w")}
-
+    x, (callers, free) = layer.input, _descriptors(library, layer, chooses)
     before: list[tuple[Any, ...]] = []
     shared: dict[int, Described] = {}
     steps, after = [], []
@@ -66,7 +83,7 @@ def prepare(library: OneDnn, layer: Layer, chooses: bool) -> Callable[[], object
                 continue
             shared[role] = ours = wanted, library.memory(wanted, x.dtype)
             memories[role] = ours[1]
-            is_constant = role == WEIGHTS and not layer.name.endswith("backward")
+            is_constant = role == WEIGHTS and layer.constants
             if not is_constant and not library.are_equal(callers[key], wanted):
                 theirs = callers[key], library.memory(callers[key], x.dtype)
                 if role in READ:

@@ -53,6 +53,7 @@ pub struct Config {
     implementation: Option<u32>,
     max_isa: Option<Isa>,
     forbids_winograd: bool,
+    autotuning: Option<bool>,
 }
 
 impl Config {
@@ -61,7 +62,7 @@ impl Config {
 
     /// Leaves every choice to the library.
     pub const fn new() -> Self {
-        Self { implementation: None, max_isa: None, forbids_winograd: false }
+        Self { implementation: None, max_isa: None, forbids_winograd: false, autotuning: None }
     }
 
     /// Demands one implementation index. If it declines the problem, Make fails.
@@ -83,6 +84,19 @@ impl Config {
     pub const fn with_winograd(mut self, allowed: bool) -> Self {
         self.forbids_winograd = !allowed;
         self
+    }
+
+    /// Has Make time the implementations that accept a problem, and keep the winner for the process. The choice can change
+    /// the bits of a result, so by default it is off, unless `POLYOP_AUTOTUNE=1`.
+    #[must_use]
+    pub const fn with_autotuning(mut self, on: bool) -> Self {
+        self.autotuning = Some(on);
+        self
+    }
+
+    /// Whether autotuning is on, unless that is left to the environment.
+    pub const fn autotuning(&self) -> Option<bool> {
+        self.autotuning
     }
 
     /// Whether Winograd's convolution may be chosen.

@@ -1,6 +1,7 @@
 //! Plans by problem: bounded in entries and in bytes, and least recently used out first.
 
 use std::{
+    collections::HashMap,
     hash::{BuildHasher, Hash, Hasher},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -58,6 +59,8 @@ struct State {
     info: CacheInfo,
     /// Counts the clearings, so that a plan begun before one is not stored after it.
     generation: u64,
+    /// The index that won each race of autotuning, by a hash. They outlast every clearing, so that results keep their bits.
+    winners: HashMap<u64, u32, FixedState>,
 }
 
 impl State {
@@ -77,6 +80,7 @@ impl Cache {
             entries: LruCache::unbounded_with_hasher(FixedState::default()),
             info,
             generation: 0,
+            winners: HashMap::default(),
         }))
     }
 
@@ -128,6 +132,15 @@ impl Cache {
             (state.info.hits, state.info.misses) = (0, 0);
         }
         state.generation += 1;
+    }
+
+    pub(crate) fn winner(&self, race: u64) -> Option<u32> {
+        self.lock().winners.get(&race).copied()
+    }
+
+    /// Gives the winner that stands, which is another thread's if that was first.
+    pub(crate) fn keep_winner(&self, race: u64, index: u32) -> u32 {
+        *self.lock().winners.entry(race).or_insert(index)
     }
 
     /// Holds the lock until the result is dropped.

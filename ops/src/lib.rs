@@ -5,6 +5,7 @@
 //! and caches the plans. Only the two ends are typed, by the structs that [`operator!`] generates.
 
 pub mod activation;
+mod autotune;
 mod axis;
 mod backend;
 pub mod batch_norm;
@@ -23,6 +24,7 @@ mod rearranging;
 mod registry;
 pub mod rnn;
 pub mod softmax;
+mod switch;
 mod trace;
 mod transfer;
 pub mod transformer;

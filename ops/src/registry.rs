@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use polyop_handle::{Config, Device, DeviceType, Error, Handle, Result, Tensor, TensorSpec, ensure};
 
 use crate::{
-    Backend, CacheInfo, Core, DeviceInfo, Implementation, Op, Operator, Passed, Plan, Planner, Problem,
+    Backend, CacheInfo, Core, DeviceInfo, Implementation, Op, Operator, Passed, Plan, Problem,
     Schema, Value,
     cache::{Cache, Key},
     operator::{Make, make},
@@ -28,7 +28,7 @@ pub struct Registry {
     backends: Vec<Box<dyn Backend>>,
     schemas: RwLock<Vec<&'static Schema>>,
     implementations: RwLock<Vec<Registered>>,
-    cache: Cache,
+    pub(crate) cache: Cache,
 }
 
 fn read<T>(lock: &RwLock<T>) -> RwLockReadGuard<'_, T> {
@@ -162,7 +162,7 @@ impl Registry {
 impl Registry {
     /// Validates and plans a problem, past the cache. Results that it leaves out are as [`Problem::completed`] has them.
     pub fn make(&self, problem: &Problem, config: &Config) -> Result<Plan> {
-        Planner::plan(problem.completed()?, self, *config)
+        self.plan(problem.completed()?, *config)
     }
 
     /// Runs a made plan on `values`, which must pose its problem.
@@ -197,7 +197,7 @@ impl Registry {
         let (plan, cache) = match self.cache.find(&key) {
             Ok(plan) => (plan, "hit"),
             Err(generation) => {
-                let plan = Arc::new(Planner::plan(Problem::of(schema, values)?, self, *config)?);
+                let plan = Arc::new(self.plan(Problem::of(schema, values)?, *config)?);
                 self.cache.store(&key, Arc::clone(&plan), generation);
                 (plan, "miss")
             }

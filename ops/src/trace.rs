@@ -2,18 +2,11 @@
 
 use std::{io::Write, time::Instant};
 
-use once_cell::race::OnceBool;
 use polyop_handle::Result;
 
-use crate::{Plan, Problem, Value};
+use crate::{Plan, Problem, Value, switch::Switch};
 
-#[inline]
-fn enabled() -> bool {
-    static ENABLED: OnceBool = OnceBool::new();
-    ENABLED.get_or_init(|| {
-        std::env::var_os("POLYOP_TRACE").is_some_and(|value| !value.is_empty() && value != "0")
-    })
-}
+static TRACE: Switch = Switch::new("POLYOP_TRACE");
 
 /// Does `call`, and prints its line if tracing is on. All but the problem is a comment, so that the line can be pasted.
 #[inline]
@@ -23,7 +16,7 @@ pub(crate) fn traced(
     values: &mut [Value<'_>],
     call: impl FnOnce(&mut [Value<'_>]) -> Result<()>,
 ) -> Result<()> {
-    let start = enabled().then(Instant::now);
+    let start = TRACE.is_on().then(Instant::now);
     call(values)?;
     start.map_or(Ok(()), |start| print(plan, cache, values, start))
 }

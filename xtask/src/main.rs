@@ -19,6 +19,9 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   lint           rustfmt, clippy, rustdoc, ruff and mypy, with warnings as errors
   bench          the cost of a call, and the layers in benches/*.txt
   bench --peers  those of workloads.txt beside oneDNN, PyTorch and ONNX Runtime; rewrites docs/performance.md
+  bench --peers --recorded
+                 likewise, the problems of ten models and those of awkward.txt
+  bench --models pretrained networks beside PyTorch and ONNX Runtime; rewrites docs/performance.md
   docs           rewrites the table of operators, devices and dtypes in docs/operators.md
   dist           the program, the wheel and a script, for a GPU's machine that has no cargo
   stubs          rewrites the Python stubs of the operators";
@@ -41,13 +44,14 @@ fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Copies a folder's own files, but not its folders.
+/// Copies a folder with all that is in it.
 fn copy_files(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        if entry.file_type()?.is_file() {
-            fs::copy(entry.path(), to.join(entry.file_name()))?;
+        match entry.file_type()?.is_dir() {
+            true => copy_files(&entry.path(), &to.join(entry.file_name()))?,
+            false => _ = fs::copy(entry.path(), to.join(entry.file_name()))?,
         }
     }
     Ok(())
@@ -134,9 +138,16 @@ fn onednn() -> Result<PathBuf> {
 }
 
 fn bench_peers(options: &[&str]) -> Result<()> {
-    let environment = Environment::with(&["numpy", "onnx", "onnxruntime", "torch"])?;
+    let environment = Environment::with(&["numpy", "onnx", "onnxruntime", "timm", "torch"])?;
     environment.install_polyop("--release")?;
     run(environment.python("-m benches.peers").args(options).env("DNNL_LIBRARY", onednn()?))
+}
+
+fn bench_models() -> Result<()> {
+    let environment = Environment::with(&["onnx", "onnxruntime", "timm", "torch", "transformers"])?;
+    environment.install_polyop("--release")?;
+    cargo("build --release --locked --package polyop-models")?;
+    run(&mut environment.python("-m benches.peers.models"))
 }
 
 fn stubs() -> Result<()> {
@@ -154,6 +165,7 @@ fn main() -> Result<()> {
         ["lint"] => lint(),
         ["bench"] => bench(),
         ["bench", "--peers", ref options @ ..] => bench_peers(options),
+        ["bench", "--models"] => bench_models(),
         ["docs"] => docs(),
         ["dist"] => dist::dist(),
         ["stubs"] => stubs(),

@@ -3,7 +3,8 @@
 The operators are in `polyop.ops`. Those that PyTorch has take the arguments of `torch.ops.aten`.
 """
 
-from typing import NamedTuple
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
 
 from . import _native, _streams, ops
 from ._errors import Error, Unsupported
@@ -20,6 +21,17 @@ from ._native import (
     tensor,
 )
 from ._streams import cuda_stream
+
+if TYPE_CHECKING:
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        """`polyop.torch` imports PyTorch, so it waits until it is used."""
+        if name != "torch":
+            raise AttributeError(f"module 'polyop' has no attribute {name!r}")
+        return import_module(".torch", __name__)
+
 
 __version__: str = _native.VERSION
 __all__ = [

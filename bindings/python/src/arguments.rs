@@ -1,8 +1,10 @@
-//! Binds a Python call's arguments to a schema's parameters, and does the borrow checker's work at run time.
+//! Binds a Python call's arguments to a schema's parameters.
+
+use std::ops::Deref;
 
 use polyop::{
-    Config, Device, Error, ViewMut,
-    dynamic::{Access, Attribute, Parameter, Passed, Problem, Schema, Type, Value},
+    Config, Error,
+    dynamic::{Attribute, Parameter, Schema, Type, Value},
     extend::ensure,
     registry,
 };
@@ -12,27 +14,25 @@ use pyo3::{
 };
 
 use crate::{
+    buffer::Exported,
     error::Outcome,
-    held::{Imported, describe},
+    import::{Imported, describe},
 };
 
-/// One tensor of a call.
-pub(crate) struct Given<'py> {
-    pub position: usize,
-    pub object: Bound<'py, PyAny>,
-    pub imported: Imported,
-    /// Whether it is passed as one to write.
-    lent_mutably: bool,
-    /// Whether it is a result that is the same elements as an input, and so is not passed itself.
-    in_place: bool,
-}
+/// A tensor's object, and the buffer that it was copied from, if it had to be.
+type Origin<'py> = (Bound<'py, PyAny>, Option<Exported>);
 
 pub(crate) struct Arguments<'py> {
-    pub schema: &'static Schema,
-    pub tensors: Vec<Given<'py>>,
-    /// For each parameter that takes no tensor, or got none.
-    attributes: Vec<Value<'static>>,
-    pub implementation: Option<Bound<'py, PyAny>>,
+    bound: polyop_foreign::Arguments<Origin<'py>>,
+    implementation: Option<Bound<'py, PyAny>>,
+}
+
+impl<'py> Deref for Arguments<'py> {
+    type Target = polyop_foreign::Arguments<Origin<'py>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.bound
+    }
 }
 
 /// The items of a tuple or a list.
@@ -121,15 +121,10 @@ impl<'py> Arguments<'py> {
             }
         }
 
-        let mut arguments = Self {
-            schema,
-            tensors: Vec::with_capacity(parameters.len()),
-            attributes: Vec::with_capacity(parameters.len()),
-            implementation,
-        };
+        let mut arguments = Self { bound: polyop_foreign::Arguments::new(schema), implementation };
         for (position, (parameter, object)) in parameters.iter().zip(objects).enumerate() {
             let value = match (object.filter(|it| !it.is_none()), parameter.ty()) {
-                (None, _) => parameter.default(),
+                (None, _) => continue,
                 (Some(object), Type::Tensor(_)) => arguments.add(position, object).map(|()| Value::None)?,
                 (Some(object), Type::Tensors(_)) => {
                     let items = items(&object).ok_or_else(|| parameter.refuse(describe(&object)))?;
@@ -138,7 +133,7 @@ impl<'py> Arguments<'py> {
                 }
                 (Some(object), _) => attribute(parameter, &object)?,
             };
-            arguments.attributes.push(value);
+            arguments.bound.attributes[position] = value;
         }
         Ok(arguments)
     }
@@ -169,31 +164,14 @@ impl<'py> Arguments<'py> {
     }
 
     fn add(&mut self, position: usize, object: Bound<'py, PyAny>) -> Outcome<()> {
-        let parameters = self.schema.parameters();
-        let (parameter, name) = (&parameters[position], parameters[position].name());
-        let imported = Imported::new(name, &object)?;
-        let (raw, writable) = (&imported.held.raw, imported.held.writable);
+        let parameter = &self.schema.parameters()[position];
+        let Imported { held, original } = Imported::new(parameter.name(), &object)?;
         ensure!(
-            writable || !parameter.is_result(),
-            name,
+            held.writable || !parameter.is_result(),
+            parameter.name(),
             "can't be written: it is read-only, overlaps itself or requires grad"
         );
-
-        let same = |input: &&mut Given<'_>| {
-            let theirs = &input.imported.held.raw;
-            parameters[input.position].overwritten_by() == Some(position)
-                && theirs.memory.address() == raw.memory.address()
-                && theirs.spec == raw.spec
-                && input.imported.held.writable
-        };
-        let in_place = self.tensors.iter_mut().find(same).map(|input| input.lent_mutably = true).is_some();
-        let lent_mutably = parameter.is_result() || (writable && parameter.access() == Some(Access::Update));
-        self.tensors.push(Given { position, object, imported, lent_mutably, in_place });
-        Ok(())
-    }
-
-    pub(crate) fn device(&self) -> Device {
-        self.tensors.first().map_or(Device::Cpu, |first| first.imported.held.raw.spec.device())
+        Ok(self.bound.add(position, held, (object, original))?)
     }
 
     pub(crate) fn config(&self) -> Outcome<Config> {
@@ -205,49 +183,5 @@ impl<'py> Arguments<'py> {
             Error::invalid("implementation", format_args!("is {object:?}, but must be {}", all.join(", or ")))
         })?;
         Ok(Config::new().with_implementation(index))
-    }
-
-    /// Whether every result has a tensor.
-    pub(crate) fn has_all_results(&self) -> bool {
-        let results =
-            self.schema.parameters().iter().enumerate().filter(|(_, parameter)| parameter.is_result());
-        results.into_iter().all(|(position, _)| self.tensors.iter().any(|given| given.position == position))
-    }
-
-    /// Lends `call` the values.
-    ///
-    /// # Safety
-    /// No kernel may run on them before [`Self::check_overlap`] has passed.
-    pub(crate) unsafe fn with_values<R>(&self, call: impl FnOnce(&mut [Value<'_>]) -> R) -> R {
-        let attribute = |value: &Value<'_>| match *value {
-            Value::Attribute(attribute) => Value::Attribute(attribute),
-            Value::Scalar(scalar) => Value::Scalar(scalar),
-            Value::Inputs(_) => Value::Inputs(&[]),
-            _ => Value::None,
-        };
-        let mut passed: Vec<_> = self.attributes.iter().map(attribute).map(Passed::Value).collect();
-        for group in self.tensors.chunk_by(|a, b| a.position == b.position).filter(|group| !group[0].in_place)
-        {
-            let held = group.iter().map(|given| &given.imported.held);
-            passed[group[0].position] = match group[0].lent_mutably {
-                // SAFETY: the elements are held and writable, and the caller has them checked for overlap before use.
-                true => Passed::Written(held.map(|held| unsafe { ViewMut::from_raw(held.raw) }).collect()),
-                false => Passed::Read(held.map(|held| held.view()).collect()),
-            };
-        }
-        call(&mut self.schema.values(&mut passed))
-    }
-
-    /// Refuses a tensor that `problem` writes if it shares memory with another.
-    pub(crate) fn check_overlap(&self, problem: &Problem) -> polyop::Result<()> {
-        let passed = || self.tensors.iter().filter(|given| !given.in_place);
-        let name = |given: &Given<'_>| self.schema.parameters()[given.position].name();
-        for written in passed().rev().filter(|given| problem.writes(given.position)) {
-            for other in passed().filter(|other| !std::ptr::eq(*other, written)) {
-                let apart = !written.imported.held.may_overlap(&other.imported.held);
-                ensure!(apart, name(written), "is written, but overlaps {}", name(other));
-            }
-        }
-        Ok(())
     }
 }

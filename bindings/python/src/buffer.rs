@@ -6,11 +6,12 @@ use std::{
 };
 
 use polyop::{DType, Error, Layout, Tensor};
+use polyop_foreign::Held;
 use pyo3::{ffi, prelude::*};
 
 use crate::{
     error::{Failure, Outcome},
-    held::{Held, Imported},
+    import::Imported,
 };
 
 /// The `struct` module's codes. bf16 has none.

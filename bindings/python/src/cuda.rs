@@ -3,7 +3,7 @@
 use polyop::{Device, Handle, cuda::Stream, with_default_handle};
 use pyo3::{prelude::*, sync::PyOnceLock};
 
-use crate::error::Outcome;
+use crate::{error::Outcome, openmp};
 
 /// A stream, and the workspace of the calls on it.
 #[pyclass(frozen, module = "polyop._native")]
@@ -54,6 +54,10 @@ pub(crate) fn with_handle<R>(
 ) -> Outcome<R> {
     Ok(match device {
         Device::Cuda(index) => call(&CudaStream::current(py, index)?.get().handle),
+        Device::Cpu => match openmp::handle() {
+            Some(handle) => call(&handle),
+            None => with_default_handle(call),
+        },
         _ => with_default_handle(call),
     }?)
 }

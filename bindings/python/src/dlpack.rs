@@ -5,68 +5,20 @@ use std::{
     ptr::null_mut,
 };
 
-use polyop::{DType, Device, Error, Layout, MAX_RANK, cuda::Stream};
+use polyop::{Device, Error, cuda::Stream};
+use polyop_foreign::{
+    Held,
+    dlpack::{Dims, DlTensor, device_of, dims_of},
+};
 use pyo3::{exceptions::PyTypeError, ffi, intern, prelude::*, types::IntoPyDict};
 
 use crate::{
     cuda::CudaStream,
     error::{Failure, Outcome},
-    held::Held,
 };
-
-const CPU: i32 = 1;
-const CUDA: i32 = 2;
-const WEBGPU: i32 = 15;
-
-/// The device types whose memory the host can use: its own, and memory that CUDA or ROCm has pinned.
-const HOST_MEMORY: [i32; 3] = [CPU, 3, 11];
-
-/// The device types whose memory CUDA kernels can use: a GPU's own, and managed memory.
-const CUDA_MEMORY: [i32; 2] = [CUDA, 13];
-
-/// A device's type and index.
-pub(crate) fn number_of(device: Device) -> (i32, i32) {
-    let device_type = match device {
-        Device::Cpu => CPU,
-        Device::Cuda(_) => CUDA,
-        _ => WEBGPU,
-    };
-    (device_type, device.index().into())
-}
-
-/// The device that can use memory of a type and index.
-pub(crate) fn device_of((device_type, index): (i32, i32)) -> Option<Device> {
-    let cuda = u16::try_from(index).ok().filter(|_| CUDA_MEMORY.contains(&device_type));
-    HOST_MEMORY.contains(&device_type).then_some(Device::Cpu).or(cuda.map(Device::Cuda))
-}
 
 const READ_ONLY: u64 = 1;
 const IS_COPIED: u64 = 2;
-
-/// Each dtype's type code. Its bits follow from its size.
-fn code(dtype: DType) -> u8 {
-    match dtype {
-        DType::U8 => 1,
-        DType::BF16 => 4,
-        DType::Bool => 6,
-        float if float.is_float() => 2,
-        _ => 0,
-    }
-}
-
-#[repr(C)]
-struct DlTensor {
-    data: *mut c_void,
-    device_type: i32,
-    device_id: i32,
-    ndim: i32,
-    code: u8,
-    bits: u8,
-    lanes: u16,
-    shape: *const i64,
-    strides: *const i64,
-    byte_offset: u64,
-}
 
 #[repr(C)]
 struct Legacy {
@@ -208,61 +160,26 @@ fn consume_as<M: Managed>(name: &str, capsule: &Bound<'_, PyAny>) -> Option<Outc
         ffi::PyCapsule_SetName(capsule.as_ptr(), M::USED.as_ptr());
         (Consumed(managed), M::contents(managed))
     };
-    let refuse = |complaint: String| Some(Err(Error::unsupported(name, complaint).into()));
-    let Some((tensor, flags)) = contents else {
-        return refuse("has another major version of DLPack than 1".into());
+    let hold = || {
+        let (tensor, flags) =
+            contents.ok_or_else(|| Error::unsupported(name, "has another major version of DLPack than 1"))?;
+        let stream = match tensor.device(name)? {
+            Device::Cuda(index) => Some(CudaStream::current(capsule.py(), index)?),
+            _ => None,
+        };
+        // What is written to a copy would be lost.
+        let writable = flags & (READ_ONLY | IS_COPIED) == 0;
+        // SAFETY: the producer keeps the elements until its deleter runs.
+        Ok(unsafe { tensor.hold(name, stream.as_ref().map(|it| &it.get().stream), writable, keeper) }?)
     };
-    let DlTensor { device_type, device_id, ndim, bits, lanes, .. } = *tensor;
-    let stream = match device_of((device_type, device_id)) {
-        None => {
-            return refuse(format!("is on a device of DLPack type {device_type}, which polyop can't use"));
-        }
-        Some(Device::Cuda(index)) => match CudaStream::current(capsule.py(), index) {
-            Ok(stream) => Some(stream),
-            Err(error) => return Some(Err(error.into())),
-        },
-        Some(_) => None,
-    };
-    let stream = stream.as_ref().map(|it| &it.get().stream);
-    let described =
-        |dtype: &&DType| (code(**dtype), 8 * dtype.size_in_bytes(), 1) == (tensor.code, bits.into(), lanes);
-    let Some(&dtype) = DType::ALL.iter().find(described) else {
-        return refuse(format!(
-            "has elements of DLPack type {} with {bits} bits, which is none of polyop's dtypes",
-            tensor.code
-        ));
-    };
-    let Some(rank) =
-        usize::try_from(ndim).ok().filter(|&rank| rank <= MAX_RANK && (rank == 0 || !tensor.shape.is_null()))
-    else {
-        return refuse(format!("has {ndim} dimensions, but polyop takes 0 to {MAX_RANK}, with their sizes"));
-    };
-    // SAFETY: there are `rank` sizes, and as many strides unless those are null.
-    let list = |values: *const i64| (0..rank).map(move |dim| unsafe { values.add(dim).read() } as isize);
-    let shape: Vec<_> = list(tensor.shape).map(isize::cast_unsigned).collect();
-    let layout = if tensor.strides.is_null() {
-        Layout::contiguous(&shape)
-    } else {
-        Layout::new(&shape, &list(tensor.strides).collect::<Vec<_>>())
-    };
-
-    // What is written to a copy would be lost.
-    let (first, writable) = (
-        tensor.data.cast::<u8>().wrapping_add(tensor.byte_offset as usize),
-        flags & (READ_ONLY | IS_COPIED) == 0,
-    );
-    // SAFETY: the producer keeps the elements until its deleter runs.
-    Some(
-        unsafe { Held::foreign(name, (first, stream), (dtype, layout), writable, keeper) }
-            .map_err(Failure::from),
-    )
+    Some(hold())
 }
 
 /// One allocation, which starts with what the consumer sees.
 #[repr(C)]
 struct Produced<M> {
     managed: M,
-    dims: [[i64; MAX_RANK]; 2],
+    dims: Dims,
     held: Held,
 }
 
@@ -327,25 +244,10 @@ fn produce<M: Managed>(py: Python<'_>, held: Held, flags: u64) -> PyResult<Bound
         }
     }
 
-    let (spec, mut dims) = (held.raw.spec, [[0; MAX_RANK]; 2]);
-    for (dim, (&size, &stride)) in spec.shape().iter().zip(spec.strides()).enumerate() {
-        (dims[0][dim], dims[1][dim]) = (size as i64, stride as i64);
-    }
     let produced = Box::into_raw(Box::<Produced<M>>::new_uninit()).cast::<Produced<M>>();
-    let shape =
-        produced.wrapping_byte_add(std::mem::offset_of!(Produced<M>, dims)).cast::<i64>().cast_const();
-    let tensor = DlTensor {
-        data: held.raw.memory.address().cast(),
-        device_type: number_of(spec.device()).0,
-        device_id: number_of(spec.device()).1,
-        ndim: spec.rank() as i32,
-        code: code(spec.dtype()),
-        bits: 8 * spec.dtype().size_in_bytes() as u8,
-        lanes: 1,
-        shape,
-        strides: shape.wrapping_add(MAX_RANK),
-        byte_offset: 0,
-    };
+    let (dims, kept) =
+        (dims_of(&held.raw.spec), produced.wrapping_byte_add(std::mem::offset_of!(Produced<M>, dims)));
+    let tensor = DlTensor::new(&held.raw.spec, held.raw.memory.address(), kept.cast());
     // SAFETY: the allocation is ours until the capsule takes it over.
     unsafe {
         produced.write(Produced { managed: M::new(tensor, flags, deleter::<M>), dims, held });

@@ -5,7 +5,8 @@ mod buffer;
 mod cuda;
 mod dlpack;
 mod error;
-mod held;
+mod import;
+mod openmp;
 mod operator;
 mod tensor;
 
@@ -19,6 +20,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         cuda::CudaStream,
+        openmp::borrow_openmp,
         operator::{Instance, Operator, make, operators},
         tensor::{Tensor, constant, copy_to, from_dlpack},
     };

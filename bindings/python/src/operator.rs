@@ -6,13 +6,14 @@ use polyop::{
     extend::ensure,
     registry,
 };
+use polyop_foreign::Held;
 use pyo3::{
     IntoPyObjectExt,
     prelude::*,
     types::{PyDict, PyList, PyTuple},
 };
 
-use crate::{arguments::Arguments, cuda::with_handle, error::Outcome, held::Held, tensor::Tensor};
+use crate::{arguments::Arguments, cuda::with_handle, error::Outcome, tensor::Tensor};
 
 /// A call on fewer bytes than this keeps the interpreter: it is over before another thread could have used it.
 const LONG_CALL_BYTES: usize = 256 << 10;
@@ -44,7 +45,7 @@ fn call<'py>(py: Python<'py>, arguments: &Arguments<'py>, made: Option<&Plan>) -
             written = arguments
                 .tensors
                 .iter()
-                .filter(|given| given.imported.original.is_some() && plan.problem().writes(given.position))
+                .filter(|given| given.origin.1.is_some() && plan.problem().writes(given.position))
                 .collect();
             guard(py, arguments, plan, run)
         };
@@ -68,11 +69,7 @@ fn call<'py>(py: Python<'py>, arguments: &Arguments<'py>, made: Option<&Plan>) -
     // SAFETY: kernels start only in `guard`, after it has checked for overlap.
     let allocated = unsafe { arguments.with_values(returning) }?;
     for given in written {
-        given
-            .imported
-            .original
-            .iter()
-            .try_for_each(|original| original.write_back(py, &given.imported.held))?;
+        given.origin.1.iter().try_for_each(|original| original.write_back(py, &given.held))?;
     }
     Ok(results(py, arguments, allocated)?)
 }
@@ -86,11 +83,11 @@ fn results<'py>(
     let parameters = arguments.schema.parameters().iter().enumerate();
     let results = parameters.filter(|(_, parameter)| parameter.is_result()).map(|(position, parameter)| {
         let given = arguments.tensors.iter().filter(|given| given.position == position).map(|given| {
-            let is_ours = given.object.is_instance_of::<Tensor>();
+            let is_ours = given.origin.0.is_instance_of::<Tensor>();
             if is_ours {
-                Ok(given.object.clone())
+                Ok(given.origin.0.clone())
             } else {
-                Tensor(given.imported.held.clone()).into_bound_py_any(py)
+                Tensor(given.held.clone()).into_bound_py_any(py)
             }
         });
         let new = allocated.get_mut(position).map(std::mem::take).unwrap_or_default();
@@ -106,6 +103,13 @@ fn results<'py>(
         0 | 1 => results.pop().into_bound_py_any(py),
         _ => Ok(PyTuple::new(py, results)?.into_any()),
     }
+}
+
+/// The problem of a call, with all its results.
+fn pose(arguments: &Arguments<'_>) -> Outcome<Problem> {
+    // SAFETY: no kernel runs.
+    Ok(unsafe { arguments.with_values(|values| Problem::of(arguments.schema, values)) }?
+        .with_results(true)?)
 }
 
 /// One of `polyop.ops`.
@@ -157,6 +161,19 @@ impl Operator {
         let called =
             Arguments::bind(self.0, args, kwargs).and_then(|arguments| call(args.py(), &arguments, None));
         called.map_err(|failure| failure.in_operator(self.0.name()))
+    }
+
+    /// The shape of each result that a call would have, or `None`.
+    #[pyo3(signature = (*args, **kwargs))]
+    fn _shapes<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> Outcome<Vec<Option<Vec<usize>>>> {
+        let problem = Arguments::bind(self.0, args, kwargs).and_then(|arguments| pose(&arguments));
+        let problem = problem.map_err(|failure| failure.in_operator(self.0.name()))?;
+        let results = self.0.parameters().iter().zip(problem.arguments()).filter(|it| it.0.is_result());
+        Ok(results.map(|(_, result)| result.operands().first().map(|it| it.shape().to_vec())).collect())
     }
 
     /// The name, the documentation, the core's name, and each parameter.
@@ -249,9 +266,7 @@ pub(crate) fn make<'py>(
 ) -> Outcome<Instance> {
     let schema = registry().schema(&name.str()?.to_string_lossy())?;
     let made = Arguments::bind(schema, args, kwargs).and_then(|arguments| {
-        // SAFETY: no kernel runs.
-        let problem = unsafe { arguments.with_values(|values| Problem::of(schema, values)) }?;
-        let plan = registry().make(&problem.with_results(true)?, &arguments.config()?)?;
+        let plan = registry().make(&pose(&arguments)?, &arguments.config()?)?;
         arguments.check_overlap(plan.problem())?;
         Ok(Instance(plan))
     });

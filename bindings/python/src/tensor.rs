@@ -3,6 +3,10 @@
 use std::ffi::c_int;
 
 use polyop::{Device, Error};
+use polyop_foreign::{
+    Held,
+    dlpack::{device_of, number_of},
+};
 use pyo3::{
     ffi, intern,
     prelude::*,
@@ -12,7 +16,7 @@ use pyo3::{
 use crate::{
     buffer, dlpack,
     error::{Failure, Outcome},
-    held::{Held, Imported},
+    import::{Imported, copy_of},
 };
 
 /// Strided elements on some device. NumPy and PyTorch take it without a copy.
@@ -55,7 +59,7 @@ impl Tensor {
         if device == held.raw.spec.device() {
             return Ok(this.clone());
         }
-        Ok(Bound::new(py, Self(Held::owning(held.copy_to(py, device)?)))?)
+        Ok(Bound::new(py, Self(Held::owning(copy_of(held, py, device)?)))?)
     }
 
     #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
@@ -68,8 +72,7 @@ impl Tensor {
         copy: Option<bool>,
     ) -> Outcome<Bound<'py, PyAny>> {
         let own = self.0.raw.spec.device();
-        let device =
-            dl_device.filter(|&it| it != dlpack::number_of(own)).map_or(Some(own), dlpack::device_of);
+        let device = dl_device.filter(|&it| it != number_of(own)).map_or(Some(own), device_of);
         let Some(device) = device.filter(|&device| device == own || copy != Some(false)) else {
             return Err(Failure::Withheld(Error::unsupported(
                 "dl_device",
@@ -77,7 +80,7 @@ impl Tensor {
             )));
         };
         let copied = copy == Some(true) || device != own;
-        let held = if copied { Held::owning(self.0.copy_to(py, device)?) } else { self.0.clone() };
+        let held = if copied { Held::owning(copy_of(&self.0, py, device)?) } else { self.0.clone() };
         dlpack::export(
             py,
             dlpack::hand_over(py, held, stream)?,
@@ -87,7 +90,7 @@ impl Tensor {
     }
 
     fn __dlpack_device__(&self) -> (i32, i32) {
-        dlpack::number_of(self.0.raw.spec.device())
+        number_of(self.0.raw.spec.device())
     }
 
     /// A tensor on a GPU is copied.
@@ -144,12 +147,12 @@ pub(crate) fn from_dlpack(x: &Bound<'_, PyAny>) -> Outcome<Tensor> {
 pub(crate) fn copy_to(x: &Bound<'_, PyAny>, device: Option<&Bound<'_, PyAny>>) -> Outcome<Tensor> {
     let held = Imported::new("x", x)?.held;
     let device = device.map_or(Ok(held.raw.spec.device()), parse_device)?;
-    Ok(Tensor(Held::owning(held.copy_to(x.py(), device)?)))
+    Ok(Tensor(Held::owning(copy_of(&held, x.py(), device)?)))
 }
 
 /// A read-only copy of `x`, which polyop knows will never change.
 #[pyfunction]
 pub(crate) fn constant(x: &Bound<'_, PyAny>) -> Outcome<Tensor> {
     let held = Imported::new("x", x)?.held;
-    Ok(Tensor(Held::constant(held.copy_to(x.py(), held.raw.spec.device())?.into_constant())))
+    Ok(Tensor(Held::constant(copy_of(&held, x.py(), held.raw.spec.device())?.into_constant())))
 }

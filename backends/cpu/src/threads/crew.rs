@@ -72,9 +72,24 @@ impl Board {
     }
 }
 
+/// Calls its argument on some threads, each with an index of its own, and returns when they all have.
+pub(super) type Broadcast = dyn Fn(&(dyn Fn(usize) + Sync)) + Send + Sync;
+
+pub(super) type Report = dyn Fn(Vec<Duration>) + Send + Sync;
+
+/// Where the threads beside the caller come from.
+pub(super) enum Helpers {
+    None,
+    Pool(Arc<ThreadPool>),
+    /// Another runtime's, which wakes them and lets them linger in its own way.
+    Borrowed(Box<Broadcast>),
+    /// The caller does their work, and reports how long each task of a job took.
+    Imagined(Box<Report>),
+}
+
 /// A pool, and the boards on which its helpers find work. Seat 0 is the caller's.
 pub(super) struct Crew {
-    pool: Option<Arc<ThreadPool>>,
+    helpers: Helpers,
     boards: [Board; BOARDS],
     /// For each seat, whether a helper is in it or on its way.
     seated: Box<[Padded<AtomicBool>]>,
@@ -87,14 +102,14 @@ fn pause(spins: &mut u32) {
 }
 
 impl Crew {
-    pub(super) fn new(threads: usize, pool: Option<Arc<ThreadPool>>) -> Self {
+    pub(super) fn new(threads: usize, helpers: Helpers) -> Self {
         fn for_each_seat<T: Default>(threads: usize) -> Box<[T]> {
             (0..threads).map(|_| T::default()).collect()
         }
         let board =
             |_| Board { state: 0.into(), job: AtomicPtr::default(), handed_out: for_each_seat(threads) };
         Self {
-            pool,
+            helpers,
             boards: std::array::from_fn(board),
             seated: for_each_seat(threads),
             generation: fork::generation(),
@@ -111,6 +126,14 @@ impl Crew {
     }
 
     pub(super) fn run(self: &Arc<Self>, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        if let Helpers::Imagined(report) = &self.helpers {
+            let timed = |index| {
+                let start = Instant::now();
+                task(index);
+                start.elapsed()
+            };
+            return report((0..count).map(timed).collect());
+        }
         let Some(board) =
             self.boards.iter().find(|board| board.state.compare_exchange(0, TAKEN, Acquire, Relaxed).is_ok())
         else {
@@ -118,16 +141,12 @@ impl Crew {
         };
         let job = Job { task, count, seats: count.min(self.threads()), panic: Mutex::new(None) };
         board.handed_out[..job.seats].iter().for_each(|stretch| stretch.0.store(0, Relaxed));
-        board.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
-        board.state.store(TAKEN | OPEN, SeqCst);
-
-        // Nothing here unwinds, so the job outlives its visitors.
-        self.summon(0, job.seats);
-        board.work(&job, 0);
-        board.state.fetch_and(!OPEN, Relaxed);
-        let mut spins = 0;
-        while board.state.load(Acquire) != TAKEN {
-            pause(&mut spins);
+        if let Helpers::Borrowed(broadcast) = &self.helpers {
+            broadcast(&|seat| board.work(&job, seat % job.seats));
+            // It may have had no thread to offer.
+            board.work(&job, 0);
+        } else {
+            self.post(board, &job);
         }
         board.state.store(0, Release);
 
@@ -136,12 +155,28 @@ impl Crew {
         }
     }
 
+    /// Works on `job` with the helpers that come, until all have left it.
+    fn post(self: &Arc<Self>, board: &Board, job: &Job<'_>) {
+        board.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
+        board.state.store(TAKEN | OPEN, SeqCst);
+
+        // Nothing here unwinds, so the job outlives its visitors.
+        self.summon(0, job.seats);
+        board.work(job, 0);
+        board.state.fetch_and(!OPEN, Relaxed);
+        let mut spins = 0;
+        while board.state.load(Acquire) != TAKEN {
+            pause(&mut spins);
+        }
+    }
+
     /// Sends for the two helpers that `seat` answers for, so that many are woken in few steps.
     fn summon(self: &Arc<Self>, seat: usize, seats: usize) {
         for seat in (2 * seat + 1..seats).take(2) {
             let seated = &self.seated[seat].0;
-            if let Some(pool) =
-                self.pool.as_ref().filter(|_| !seated.load(SeqCst) && !seated.swap(true, SeqCst))
+            if let Helpers::Pool(pool) = &self.helpers
+                && !seated.load(SeqCst)
+                && !seated.swap(true, SeqCst)
             {
                 let crew = Arc::clone(self);
                 pool.spawn(move || crew.help(seat));

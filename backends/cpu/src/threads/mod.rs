@@ -3,10 +3,10 @@
 mod crew;
 mod fork;
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwapOption;
-use crew::Crew;
+use crew::{Crew, Helpers};
 use once_cell::sync::Lazy;
 use polyop_handle::{Device, Error, ErrorKind, Result, Stream, ensure};
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -14,7 +14,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 /// More threads than this are surely a mistake.
 const MAX_THREADS: usize = 4096;
 
-/// The CPU's stream: a rayon pool of the caller's, for [`Handle::set_stream`](polyop_handle::Handle::set_stream).
+/// The CPU's stream: threads of the caller's, for [`Handle::set_stream`](polyop_handle::Handle::set_stream).
 ///
 /// The calling thread works too, so a call keeps as many threads busy as the pool has, whether it is made
 /// inside the pool or outside.
@@ -25,7 +25,26 @@ impl Threads {
     /// Runs calls on `pool`.
     pub fn new(pool: impl Into<Arc<ThreadPool>>) -> Self {
         let pool = pool.into();
-        Self(Arc::new(Crew::new(pool.current_num_threads(), Some(pool))))
+        Self(Arc::new(Crew::new(pool.current_num_threads(), Helpers::Pool(pool))))
+    }
+
+    /// Runs calls on `threads` threads of another runtime, such as OpenMP, so that two pools don't fight over the cores.
+    ///
+    /// `broadcast` calls its argument on as many of them as it likes, each with an index of its own, and returns when they
+    /// all have. The calling thread should be one of them, with index 0.
+    pub fn borrowed(
+        threads: usize,
+        broadcast: impl Fn(&(dyn Fn(usize) + Sync)) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        check_count(threads)?;
+        Ok(Self(Arc::new(Crew::new(threads, Helpers::Borrowed(Box::new(broadcast))))))
+    }
+
+    /// Cuts work as for `threads` threads but does it alone, and reports the times of the tasks of each parallel step.
+    #[doc(hidden)]
+    pub fn imagined(threads: usize, report: impl Fn(Vec<Duration>) + Send + Sync + 'static) -> Result<Self> {
+        check_count(threads)?;
+        Ok(Self(Arc::new(Crew::new(threads, Helpers::Imagined(Box::new(report))))))
     }
 }
 
@@ -38,6 +57,15 @@ impl Stream for Threads {
 /// Started by the first call that is worth a second thread. Swapped without a lock, which a fork could leave held.
 static DEFAULT: ArcSwapOption<Crew> = ArcSwapOption::const_empty();
 
+fn check_count(threads: usize) -> Result<()> {
+    ensure!(
+        (1..=MAX_THREADS).contains(&threads),
+        "threads",
+        "is {threads}, but must be from 1 to {MAX_THREADS}"
+    );
+    Ok(())
+}
+
 fn start(threads: usize) -> Result<Arc<Crew>> {
     let helpers =
         ThreadPoolBuilder::new().num_threads(threads - 1).thread_name(|index| format!("polyop-{index}"));
@@ -45,7 +73,7 @@ fn start(threads: usize) -> Result<Arc<Crew>> {
     let pool = pool.map_err(|error| {
         Error::new(ErrorKind::OutOfMemory, "threads", format!("can't be started: {error}"))
     })?;
-    let crew = Arc::new(Crew::new(threads, pool));
+    let crew = Arc::new(Crew::new(threads, pool.map_or(Helpers::None, Helpers::Pool)));
     if let Some(old) = DEFAULT.swap(Some(Arc::clone(&crew))).filter(|old| old.was_forked()) {
         // Its threads are gone, perhaps with locks in hand that its drop would wait for.
         std::mem::forget(old);
@@ -55,11 +83,7 @@ fn start(threads: usize) -> Result<Arc<Crew>> {
 
 /// Sets how many threads a call uses by default, the calling one included. Results do not depend on it.
 pub fn set_num_threads(threads: usize) -> Result<()> {
-    ensure!(
-        (1..=MAX_THREADS).contains(&threads),
-        "threads",
-        "is {threads}, but must be from 1 to {MAX_THREADS}"
-    );
+    check_count(threads)?;
     if DEFAULT.load().as_ref().is_none_or(|crew| crew.threads() != threads) {
         start(threads)?;
     }
@@ -143,6 +167,19 @@ mod tests {
         for threads in [1, 2, 3, 8] {
             let (_pool, team) = team(threads);
             (0..2000).for_each(|round| assert_each_runs_once(&team, round % 70));
+        }
+    }
+
+    #[test]
+    fn every_task_runs_once_however_many_threads_another_runtime_offers() {
+        for offered in [0, 1, 3, 7] {
+            let threads = Threads::borrowed(3, move |work| {
+                std::thread::scope(|scope| {
+                    (0..offered).for_each(|index| _ = scope.spawn(move || work(index)))
+                });
+            });
+            let team = Team::of(Some(&threads.unwrap()), 2).unwrap();
+            (0..20).for_each(|count| assert_each_runs_once(&team, count));
         }
     }
 

@@ -250,7 +250,9 @@ def backward_reduce(grad_out, input, mean, invstd, weight, input_g, weight_g, bi
 
 def backward_elemt(grad_out, input, mean, invstd, weight, sum_dy, sum_dy_xmu, count):
     scale = invstd if weight is None else invstd * weight
-    mean, scale, plain, centered = (per_channel(it, input) for it in (mean, scale, sum_dy, sum_dy_xmu * invstd**2))
+    mean, scale, plain, centered = (
+        per_channel(it, input) for it in (mean, scale, sum_dy, sum_dy_xmu * invstd**2)
+    )
     return (grad_out - (plain + (input - mean) * centered) / count.sum()) * scale
 
 
@@ -261,7 +263,9 @@ def backward_elemt(grad_out, input, mean, invstd, weight, sum_dy, sum_dy_xmu, co
 @oracle(["batch_norm_backward_elemt"], backward_elemt)
 def draw_part(name, rng):
     shape = [rng.randint(2, 5), rng.randint(1, 40), *sizes(rng, rng.randint(0, 3))]
-    counts = torch.tensor([rng.choice([0, 1, 7, 60]) for _ in range(rng.randint(0, 3))] + [rng.randint(2, 50)])
+    counts = torch.tensor(
+        [rng.choice([0, 1, 7, 60]) for _ in range(rng.randint(0, 3))] + [rng.randint(2, 50)]
+    )
     statistics = [len(counts), shape[1]] if "gather" in name else [shape[1]]
     options = {
         "grad_out": normal(*shape),

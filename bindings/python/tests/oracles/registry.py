@@ -12,7 +12,7 @@ def overload(name):
     """ATen's operator of that name. For arithmetic that of two tensors, and for RNNs the unpacked one."""
     special = dict.fromkeys(["add", "sub", "mul", "div"], "Tensor")
     special |= dict.fromkeys(["lstm", "gru", "rnn_tanh", "rnn_relu"], "input")
-    return getattr(getattr(aten, name), special.get(name, "default"))
+    return getattr(getattr(aten, name), special.get(name.removesuffix("_"), "default"))
 
 
 def oracle(names, compute=None, wide=False):

@@ -1,0 +1,22 @@
+"""Puts measurements into `docs/performance.md`."""
+
+import platform
+import re
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs/performance.md"
+
+
+def processor() -> str:
+    about = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", about.read_text()) if about.exists() else None
+    return f"{name[1] if name else platform.processor()}, {torch.backends.cpu.get_cpu_capability()}"
+
+
+def rewrite(section: str, report: str) -> None:
+    """Replaces what stands between a section's two comments."""
+    marked = re.compile(rf"(<!-- {section} -->\n).*?(<!-- end -->)", re.DOTALL)
+    PAGE.write_text(marked.sub(lambda it: it[1] + report + it[2], PAGE.read_text("utf-8")), "utf-8")

@@ -1,0 +1,6 @@
+//! Two networks on polyop's public API, and the files that they load. The programs are in `bin`.
+
+pub mod hub;
+pub mod llama;
+pub mod resnet;
+pub mod weights;
