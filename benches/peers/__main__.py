@@ -88,7 +88,7 @@ def recorded(race: Race, lines: list[str], rounds: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="cargo xtask bench --peers", description=__doc__)
-    parser.add_argument("--recorded", action="store_true", help="the problems of ten models, and awkward ones")
+    parser.add_argument("--recorded", action="store_true", help="ten models' problems, and awkward ones")
     parser.add_argument("--file", type=Path, help="other problems; leaves the docs alone")
     parser.add_argument("--threads", type=int, help="by default one for each core; leaves the docs alone")
     parser.add_argument("--match", default="", help="only lines with this text; leaves the docs alone")

@@ -24,7 +24,7 @@ Ways = Iterator[Callable[[], object]]
 
 
 def microseconds(call: Callable[[], object], seconds: float) -> float:
-    first = min(timeit.repeat(call, number=1, repeat=2))
+    first = min(timeit.repeat(call, number=1, repeat=3))
     batch = max(1, int(20e-6 / first))
     samples = timeit.repeat(call, number=batch, repeat=max(3, int(seconds / first / batch)))
     return median(samples) / batch * 1e6
@@ -50,16 +50,20 @@ def polyop(layer: Layer, threads: int) -> Ways:
     polyop.set_num_threads(threads)
     operator = getattr(polyop.ops, layer.name)
     ordered, named = layer.call({name: wrapped(name, it) for name, it in layer.arguments.items()})
-    out, theirs = operator(*ordered, **named), first(next(pytorch(layer, threads))())
+    out = operator(*ordered, **named)
+    yield lambda: operator(*ordered, **named, out=out)
+    # Afterwards, or it would take the tensors out of the cache.
+    theirs = first(next(pytorch(layer, threads))())
     error, size = (torch.from_dlpack(first(out)).float() - theirs.float()).norm(), theirs.float().norm()
     assert error <= size * max(1e-4, 2 * torch.finfo(theirs.dtype).eps), f"off by {error} in {size}"
-    yield lambda: operator(*ordered, **named, out=out)
 
 
 def onednn(layer: Layer, _threads: int) -> Ways:
     x, library = layer.input, OneDnn(os.environ["DNNL_LIBRARY"])
     # Apart from matrices, it takes only the two dense layouts.
-    if x is None or not (layer.name in MATRIX_PRODUCTS or x.is_contiguous() or x.movedim(1, -1).is_contiguous()):
+    if x is None or not (
+        layer.name in MATRIX_PRODUCTS or x.is_contiguous() or x.movedim(1, -1).is_contiguous()
+    ):
         return
     if layer.is_product:
         for chooses in (False, True):
@@ -87,7 +91,11 @@ def onnx_node(layer: Layer) -> tuple[str | None, list[str], dict[str, Any]]:
         return (
             ("MaxPool", [], windows)
             if "max" in layer.name
-            else ("AveragePool", [], windows | {"count_include_pad": int(given.get("count_include_pad", True))})
+            else (
+                "AveragePool",
+                [],
+                windows | {"count_include_pad": int(given.get("count_include_pad", True))},
+            )
         )
     if layer.name == "convolution":
         kernel, strides, padding = layer.windows()
@@ -131,7 +139,9 @@ def onnx_runtime(layer: Layer, threads: int) -> Ways:
     inputs, outputs = (
         [helper.make_tensor_value_info(it, TensorProto.FLOAT, tensors[it].shape)] for it in tensors
     )
-    weights = [numpy_helper.from_array(layer.arguments[name].contiguous().numpy(), name) for name in constants]
+    weights = [
+        numpy_helper.from_array(layer.arguments[name].contiguous().numpy(), name) for name in constants
+    ]
     graph = helper.make_graph(
         [helper.make_node(kind, ["x", *constants], ["y"], **attributes)], kind, inputs, outputs, weights
     )

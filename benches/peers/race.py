@@ -12,8 +12,8 @@ from .contenders import CONTENDERS
 
 Row = dict[str, float]
 
-# OpenMP's threads spin for under a millisecond, which spans the gap between two calls. By default they would go on
-# for ten, beside the next contender.
+# OpenMP's threads spin for under a millisecond, which spans the gap between two calls. By default they
+# would go on for ten, beside the next contender.
 SPINS, PAUSE = 20_000, 0.002
 
 

@@ -29,12 +29,13 @@ impl Registry {
         let (problem, first) = (usual.problem().clone(), usual.implementation());
         let all = self.implementations(problem.schema(), problem.device().device_type());
         let rivals = all.into_iter().filter(|&it| it.is_automatic() && it != first);
-        let rivals =
-            rivals.flat_map(|it| Planner::plan(problem.clone(), self, config.with_implementation(it.index())));
+        let rivals = rivals
+            .flat_map(|it| Planner::plan(problem.clone(), self, config.with_implementation(it.index())));
         let mut plans = Vec::from_iter([usual].into_iter().chain(rivals));
         let indices = Vec::from_iter(plans.iter().map(|plan| plan.implementation().index()));
 
-        let race = FixedState::default().hash_one((identity(&problem), config.with_autotuning(true), &indices));
+        let race =
+            FixedState::default().hash_one((identity(&problem), config.with_autotuning(true), &indices));
         let winner = match self.cache.winner(race) {
             Some(index) => index,
             None if plans.len() == 1 => first.index(),

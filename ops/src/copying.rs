@@ -48,7 +48,7 @@ impl Dim {
     }
 
     /// As [`Self::merged`], with the dimensions nested as `innermost_first` lists them.
-    pub(crate) fn merged_in_order(
+    pub fn merged_in_order(
         innermost_first: impl Iterator<Item = usize>,
         from: &Layout,
         to: &Layout,

@@ -5,8 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use polyop_handle::{Config, Device, DeviceType, Error, Handle, Result, Tensor, TensorSpec, ensure};
 
 use crate::{
-    Backend, CacheInfo, Core, DeviceInfo, Implementation, Op, Operator, Passed, Plan, Problem,
-    Schema, Value,
+    Backend, CacheInfo, Core, DeviceInfo, Implementation, Op, Operator, Passed, Plan, Problem, Schema, Value,
     cache::{Cache, Key},
     operator::{Make, make},
     trace::traced,

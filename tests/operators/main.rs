@@ -2,6 +2,7 @@
 
 mod batch_norm;
 mod conformance;
+mod cpu_kernels;
 mod gradients;
 mod normalization;
 mod pointwise;

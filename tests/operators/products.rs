@@ -173,3 +173,13 @@ fn bad_geometry_is_refused_with_its_numbers() {
         assert_refused(line, complaint);
     }
 }
+
+#[test]
+fn autotuning_chooses_among_the_implementations_that_accept_on_every_device() {
+    let line = "conv input=f32:1x16x12x12 weight=f32:16x16x3x3:constant";
+    let all = everywhere(line);
+    for runs in all.chunk_by(|a, b| a.0.device() == b.0.device()) {
+        let plan = registry().make(&runs[0].0, &Config::new().with_autotuning(true)).unwrap();
+        assert!(runs.iter().any(|run| run.1.implementation() == Some(plan.implementation().index())));
+    }
+}

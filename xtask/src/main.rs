@@ -1,5 +1,6 @@
 //! The project's chores. `cargo xtask` lists them.
 
+mod arm;
 mod dist;
 mod lavapipe;
 mod python;
@@ -16,8 +17,9 @@ use python::Environment;
 
 const USAGE: &str = "usage: cargo xtask COMMAND
   test           every test, in Rust and in Python
+  test-arm       conformance of the NEON kernels, under qemu
   lint           rustfmt, clippy, rustdoc, ruff and mypy, with warnings as errors
-  bench          the cost of a call, and the layers in benches/*.txt
+  bench          the cost of a call, and the layers of workloads.txt and others.txt, here and as cut for 64 threads
   bench --peers  those of workloads.txt beside oneDNN, PyTorch and ONNX Runtime; rewrites docs/performance.md
   bench --peers --recorded
                  likewise, the problems of ten models and those of awkward.txt
@@ -116,7 +118,7 @@ fn lint() -> Result<()> {
 }
 
 fn bench() -> Result<()> {
-    cargo("bench --bench overhead")?;
+    cargo("bench --bench overhead --bench cores")?;
     ["workloads", "others"].into_iter().try_for_each(|file| {
         cargo(&format!("run --release --package polyop-cli -- bench --file benches/{file}.txt"))
     })
@@ -162,6 +164,7 @@ fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test(),
+        ["test-arm"] => arm::test(),
         ["lint"] => lint(),
         ["bench"] => bench(),
         ["bench", "--peers", ref options @ ..] => bench_peers(options),

@@ -35,6 +35,20 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// The same address, of which the compiler then knows nothing.
+#[inline(always)]
+pub(crate) fn opaque<T>(
+    #[allow(unused_mut, reason = "it depends on the target")] mut address: *const T,
+) -> *const T {
+    // SAFETY: it does nothing.
+    #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
+    #[allow(clippy::pointers_in_nomem_asm_block, reason = "it reads nothing there")]
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
+    }
+    address
+}
+
 impl<'a, T: Copy> Span<'a, T> {
     #[inline(always)]
     pub(crate) fn new(values: &'a [T]) -> Self {
@@ -44,6 +58,11 @@ impl<'a, T: Copy> Span<'a, T> {
     #[inline(always)]
     pub(crate) fn len(self) -> usize {
         self.len
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_ptr(self) -> *const T {
+        self.first
     }
 
     /// The address of the element at `at`, after checking that `count` elements lie from there on.

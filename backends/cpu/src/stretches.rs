@@ -8,16 +8,16 @@ use polyop_ops::Operand;
 use crate::{
     machine,
     simd::{self, Store, fence},
-    span::{Shared, Span, SpanMut},
+    span::{Extent, Shared, Span, SpanMut},
     threads::Team,
 };
 
 /// The elements of a task: a few microseconds of work, which is worth handing to a thread that is awake.
 const TASK: usize = 8 << 10;
 
-/// Tasks grow up to this size while there are still enough for a large machine, since each starts with cold streams.
+/// Tasks grow up to this size while each thread still has this many, since each starts with cold streams.
 const LONG_TASK: usize = 64 << 10;
-pub(crate) const ENOUGH_TASKS: usize = 64;
+const SHARES: usize = 2;
 
 /// More tasks than this balance no better, and each has a fixed cost.
 const MAX_TASKS: usize = 512;
@@ -39,7 +39,10 @@ impl Target {
         // In place, the output's lines are in the cache already.
         let bytes = tensors.iter().map(|tensor| tensor.len() * dtype.size_in_bytes()).sum();
         let store = if tensors[0].is_writable() { Store::Cached } else { Store::for_traffic(bytes) };
-        tensors.into_iter().for_each(|tensor| tensor.require_dtype(dtype));
+        tensors
+            .into_iter()
+            .filter(|tensor| tensor.dtype() != dtype)
+            .for_each(|tensor| tensor.require_dtype(dtype));
         Ok(Self { isa, dtype, store })
     }
 
@@ -52,13 +55,14 @@ impl Target {
         out: &mut [T],
         task: impl Fn(Range<usize>, SpanMut<'_, T>) + Sync,
     ) -> Result<()> {
+        let team = Team::of(stream, (items * cost).div_ceil(TASK).min(items))?;
         // Single elements go by whole lines of the cache.
-        let each = ((items * cost / ENOUGH_TASKS).clamp(TASK, LONG_TASK) / cost.max(1))
+        let each = ((items * cost / (SHARES * team.size())).clamp(TASK, LONG_TASK) / cost.max(1))
             .max(items.div_ceil(MAX_TASKS))
             .next_multiple_of(if cost == 1 { 64 } else { 1 })
             .max(1);
         let (tasks, out) = (items.div_ceil(each), Shared::new(out));
-        Team::of(stream, tasks)?.for_each(tasks, &|index| {
+        team.for_each(tasks, &|index| {
             // SAFETY: no two items have an element in common, and each task keeps to its own.
             task(index * each..items.min((index + 1) * each), unsafe { out.claim() });
             fence(self.store);
@@ -76,4 +80,10 @@ pub(crate) fn slice<'a, T: Element>(tensor: &'a Option<View<'_>>) -> Result<Opti
 #[inline(always)]
 pub(crate) fn source<'a, T: Element>(input: Option<&'a [T]>, out: SpanMut<'a, T>) -> Span<'a, T> {
     input.map_or(*out, Span::new)
+}
+
+/// As [`source`], for an input in any layout.
+#[inline(always)]
+pub(crate) fn extent_or<'a, T: Element>(input: &Option<Extent<'a, T>>, out: SpanMut<'a, T>) -> Span<'a, T> {
+    input.as_ref().map_or(*out, Extent::span)
 }

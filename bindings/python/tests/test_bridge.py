@@ -2,8 +2,10 @@
 
 import copy
 import random
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import polyop
 import pytest
@@ -189,3 +191,9 @@ def test_arithmetic_with_a_python_number_is_pytorchs(dtype, shape):
     expected = results()
     with polyop.torch.enabled():
         torch.testing.assert_close(results(), expected, rtol=0, atol=0, check_stride=True)
+
+
+def test_the_manuals_example_runs(capsys):
+    page = (Path(__file__).parents[3] / "docs/pytorch.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert "1 served convolution_backward" in capsys.readouterr().out

@@ -258,7 +258,10 @@ macro_rules! backward {
 pub(super) use backward;
 
 fn input_products(geometry: &Geometry, tensors: [Option<Numbered>; 5]) -> Vec<Product> {
-    geometry.products(!geometry.is_transposed, tensors)
+    match geometry.is_whole() {
+        true => super::inner_product::input_products(geometry, tensors).into(),
+        false => geometry.products(!geometry.is_transposed, tensors),
+    }
 }
 
 backward!(ConvBackward, |it| geometry!(it), Geometry::output, input_products);

@@ -54,6 +54,15 @@ impl Geometry {
         Self { batch: shape[0], groups: 1, wide: shape[1], narrow, axes, is_transposed: false }
     }
 
+    /// Whether it is a convolution that [`Self::whole`] could have made, with more than one tap.
+    pub(super) fn is_whole(&self) -> bool {
+        let is_whole = |it: &Axis| (it.narrow, it.kernel, it.dilation, it.begin) == (1, it.wide, 1, 0);
+        !self.is_transposed
+            && self.groups == 1
+            && self.axes.iter().all(is_whole)
+            && self.axes.iter().any(|it| it.wide > 1)
+    }
+
     pub(super) fn new(input: &Operand, weight: &Operand, windows: &Windows) -> Result<Self> {
         let (name, shape, kernel) = (input.name(), input.shape(), weight.shape());
         input.check_float()?;

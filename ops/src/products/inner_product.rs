@@ -106,7 +106,7 @@ impl Products for InnerProduct {
 
 /// Each place has one tap, of which a convolution's gradient would know nothing. Here the weight's places are the rows, and
 /// the samples the columns.
-fn input_products(geometry: &Geometry, [dy, w, dx, ..]: [Option<Numbered>; 5]) -> [Product; 1] {
+pub(super) fn input_products(geometry: &Geometry, [dy, w, dx, ..]: [Option<Numbered>; 5]) -> [Product; 1] {
     let mut product = Product::of([w, dy, dx, None, None]);
     let [dy, w, dx] = [dy, w, dx].map(|tensor| five_strides(tensor.as_ref().map(|tensor| tensor.1.layout())));
     let [depth, height, width] = geometry.axes.map(|axis| axis.wide);

@@ -35,6 +35,11 @@ impl Epilogue {
         Self { activation, floor: floor(activation), store }
     }
 
+    /// See [`floor`].
+    pub(crate) fn floor(&self) -> Option<f64> {
+        self.floor
+    }
+
     pub(crate) fn is_simple(&self) -> bool {
         self.floor.is_some()
     }

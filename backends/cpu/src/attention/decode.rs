@@ -20,7 +20,7 @@ use crate::{
         math::{all, exp_of_negative},
     },
     span::{Shared, Span, SpanMut, start_of},
-    stretches::ENOUGH_TASKS,
+    threads::MANY_THREADS,
 };
 
 /// The most queries of a task, the keys of a block, and the fewest of a part.
@@ -32,7 +32,7 @@ const PART: usize = 512;
 pub(super) fn parts(shape: &Attending) -> Option<usize> {
     let [batch, heads, group, queries] = shape.queries();
     let tasks = batch * heads * (group * queries).div_ceil(QUERIES);
-    (queries <= 4).then(|| ENOUGH_TASKS.div_ceil(tasks).min(shape.keys() / PART).max(1))
+    (queries <= 4).then(|| MANY_THREADS.div_ceil(tasks).min(shape.keys() / PART).max(1))
 }
 
 /// The lanes of a record.

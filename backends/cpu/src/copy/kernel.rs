@@ -5,7 +5,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use polyop_handle::{DType, Element, Isa, TensorSpec, with_element};
 
 use super::plan::Dim;
-use crate::simd::{self, Generic, Vector, cast, transpose_block};
+use crate::simd::{self, At, Generic, MAX_LANES, Vector, cast, transpose_block, transpose_square};
 
 /// Copies the block of `rows` × `columns` elements that starts at the two addresses.
 ///
@@ -21,6 +21,7 @@ pub(super) fn choose(from: &TensorSpec, to: &TensorSpec, isa: Isa) -> Kernel {
         (a, b) if a == b => match a.size_in_bytes() {
             1 => same::<1>,
             2 => same::<2>,
+            4 if vectors => simd::dispatch(isa, DType::F32, Words),
             4 => same::<4>,
             _ => same::<8>,
         },
@@ -159,6 +160,43 @@ unsafe fn unwoven<E: Copy, const N: usize>(from: *const E, to: *mut E, len: usiz
     for (index, input) in input.iter().enumerate() {
         (0..N).for_each(|n| runs[n][index] = input[n]);
     }
+}
+
+/// Chooses the kernel for aligned elements of 4 bytes.
+struct Words;
+
+impl Generic for Words {
+    type Output = Kernel;
+
+    fn run<V: Vector, T: Element>(self) -> Kernel {
+        if const { V::NATIVE && V::LANES == MAX_LANES } { by_wide_squares::<V> } else { same::<4> }
+    }
+}
+
+/// Transposes what it can in the widest vectors, which only move bits.
+unsafe fn by_wide_squares<V: Vector>(from: *const u8, to: *mut u8, rows: Dim, columns: Dim) {
+    let transposes = (rows.from, columns.to) == (1, 1) && columns.from > 1 && rows.to > 1;
+    if !transposes || rows.size.min(columns.size) < V::LANES {
+        // SAFETY: the caller's promise is the same.
+        return unsafe { same::<4>(from, to, rows, columns) };
+    }
+    let (from, to, pitches) =
+        (from.cast::<V::Scalar>(), to.cast::<V::Scalar>(), [columns.from as usize, rows.to as usize]);
+    V::vectorize(
+        #[inline(always)]
+        || {
+            for At { index: row, .. } in At::covering::<V>(rows.size) {
+                for At { index: column, .. } in At::covering::<V>(columns.size) {
+                    // SAFETY: the square is in the block, and contiguous along the input's rows and the output's columns.
+                    unsafe {
+                        let (from, to) =
+                            (from.add(row + column * pitches[0]), to.add(row * pitches[1] + column));
+                        transpose_square::<V>((from, pitches[0]), (to, pitches[1]));
+                    }
+                }
+            }
+        },
+    );
 }
 
 /// Chooses the kernel between f32 and a 16-bit float.

@@ -8,25 +8,47 @@ use polyop_ops::{
     ops::{self, binary},
 };
 
+use super::strided::Strided;
 use crate::{
-    activation::Epilogue,
-    simd::{self, At, Generic, Vector, math::all},
-    span::{Span, SpanMut},
-    stretches::{Target, slice, source},
+    activation::{Epilogue, copy_out},
+    machine,
+    simd::{self, At, Generic, MAX_LANES, Store, Vector, each_vector, fill, math::all},
+    span::{Extent, Span, SpanMut},
+    stretches::{Target, extent_or},
 };
+
+/// Runs that are shorter than the first are gathered, and those as long as the second are worth aligning.
+const SHORT_RUN: usize = 24;
+const LONG_RUN: usize = 512;
 
 pub(crate) struct Binary {
     target: Target,
+    /// One of these is empty.
     dims: Vec<Dim>,
+    strided: Vec<Strided>,
 }
 
 impl Operator<ops::Binary> for Binary {
     fn make(it: &mut binary::Problem, config: &Config) -> Result<Self> {
-        Ok(Self { dims: arrange(it)?, target: Target::new(config, [&mut it.a, &mut it.b, &mut it.out])? })
+        let layout = it.out.to_dense();
+        it.out.require_layout(layout);
+        let (dims, strided) = match Strided::all(machine::isa(config)?, &[&mut it.a, &mut it.b], &layout)? {
+            None => (arrange(it)?, Vec::new()),
+            Some(strided) => {
+                let [a, b] = [it.a.broadcast_to(layout.shape())?, it.b.broadcast_to(layout.shape())?];
+                let (run, outer) = Dim::merged_in_order(layout.outermost_first().rev(), &a, &b);
+                let is_plain = [run.from, run.to].iter().all(|stride| (0..=1).contains(stride));
+                match is_plain && run.size >= SHORT_RUN.min(layout.len()) {
+                    true => ([run].into_iter().chain(outer).collect(), Vec::new()),
+                    false => (Vec::new(), strided),
+                }
+            }
+        };
+        Ok(Self { dims, strided, target: Target::new(config, [&mut it.a, &mut it.b, &mut it.out])? })
     }
 
     fn heap_size_in_bytes(&self) -> usize {
-        size_of_val(&self.dims[..])
+        size_of_val(&self.dims[..]) + Strided::heap_size(&self.strided)
     }
 
     fn call(&self, operands: binary::Operands<'_>, context: Context<'_>) -> Result<()> {
@@ -34,57 +56,103 @@ impl Operator<ops::Binary> for Binary {
     }
 }
 
-/// An input along one run.
+/// An input along some runs.
 #[derive(Clone, Copy)]
-struct Side<'a, V, T> {
-    run: Option<Span<'a, T>>,
-    only: V,
+struct Side<'a, T> {
+    all: Span<'a, T>,
+    first: usize,
+    /// The distance between runs, and between the elements of one, which is 0 or 1.
+    strides: [isize; 2],
 }
 
-impl<'a, V: Vector, T: Element> Side<'a, V, T> {
-    #[inline(always)]
-    fn new(all: Span<'a, T>, first: usize, stride: isize, len: usize) -> Self {
-        Self { run: (stride != 0).then(|| all.slice(first, len)), only: V::splat(simd::cast(all.get(first))) }
+impl<'a, T: Element> Side<'a, T> {
+    fn whole(all: Span<'a, T>) -> Self {
+        Self { all, first: 0, strides: [0, 1] }
     }
 
+    /// Reads one run. Its only element is repeated in `spare`, so that no load needs a branch.
     #[inline(always)]
-    fn load(&self, at: At) -> V {
-        match self.run {
-            Some(run) => V::load(run, at),
-            None => self.only,
+    fn reader<V: Vector>(
+        self,
+        line: usize,
+        len: usize,
+        spare: SpanMut<'a, T>,
+    ) -> impl Fn(At) -> V + use<'a, V, T> {
+        let first = self.first.wrapping_add_signed(self.strides[0] * line as isize);
+        let (run, mask) = if self.strides[1] == 0 {
+            spare.fill(self.all.get(first));
+            (spare.pointer(0, MAX_LANES), 0)
+        } else {
+            (self.all.pointer(first, len), usize::MAX)
+        };
+        #[inline(always)]
+        move |at| {
+            let count = at.available.min(V::LANES);
+            assert!(at.index < (len + 1).saturating_sub(count));
+            // SAFETY: the elements lie in the run, or they are the first of the spare ones.
+            unsafe { V::read(run.add(at.index & mask), count) }
         }
     }
 }
 
-#[inline(always)]
+/// `out` has runs of `len` elements.
+#[inline(never)]
 fn combine<V: Vector, T: Element>(
-    algorithm: BinaryAlgorithm,
-    [a, b]: [Side<'_, V, T>; 2],
-    alpha: V,
+    (algorithm, alpha): (BinaryAlgorithm, f64),
+    [a, b]: [Side<'_, T>; 2],
     epilogue: &Epilogue,
-    out: SpanMut<'_, T>,
+    (out, len): (SpanMut<'_, T>, usize),
 ) {
     use BinaryAlgorithm::*;
-    let alpha = if algorithm == Sub { V::zero() - alpha } else { alpha };
+    let mut spares = [[T::zeroed(); MAX_LANES]; 2];
+    let (spares, lines) = (spares.each_mut().map(|it| SpanMut::new(it)), out.len() / len);
+    let (alpha, floor) = (if algorithm == Sub { -alpha } else { alpha }, epilogue.floor());
+    macro_rules! each_run {
+        (|$a:ident, $b:ident, $alpha:ident, $out:ident| $body:expr) => {
+            V::vectorize(
+                #[inline(always)]
+                move || {
+                    for line in 0..lines {
+                        let ($a, $b) =
+                            (a.reader::<V>(line, len, spares[0]), b.reader::<V>(line, len, spares[1]));
+                        let ($alpha, $out) = (all::<V>(alpha), out.slice(line * len, len));
+                        $body
+                    }
+                },
+            )
+        };
+    }
+    macro_rules! simple {
+        (|$a:ident, $b:ident, $alpha:ident| $value:expr) => {
+            each_run!(|a, b, $alpha, out| {
+                let floor = all::<V>(floor.unwrap_or_default());
+                let value = {
+                    #[inline(always)]
+                    |at| {
+                        let ($a, $b): (V, V) = (a(at), b(at));
+                        $value.at_least(floor)
+                    }
+                };
+                match len >= LONG_RUN {
+                    true => fill(out, epilogue.store, value),
+                    false => each_vector::<V>(
+                        len,
+                        #[inline(always)]
+                        |at| value(at).store(out, at),
+                    ),
+                }
+            })
+        };
+    }
     match algorithm {
-        Add | Sub if epilogue.is_simple() => epilogue.write::<V, T, true>(
-            out,
-            None,
-            #[inline(always)]
-            |at| b.load(at).mul_add(alpha, a.load(at)),
-        ),
-        Mul if epilogue.is_simple() => epilogue.write::<V, T, true>(
-            out,
-            None,
-            #[inline(always)]
-            |at| b.load(at) * alpha * a.load(at),
-        ),
-        _ => epilogue.write::<V, T, false>(
+        Add | Sub if floor.is_some() => simple!(|a, b, alpha| b.mul_add(alpha, a)),
+        Mul if floor.is_some() => simple!(|a, b, alpha| (b * alpha * a)),
+        _ => each_run!(|a, b, alpha, out| epilogue.write_in_chunks(
             out,
             None,
             #[inline(always)]
             |at| {
-                let (a, b) = (a.load(at), b.load(at) * alpha);
+                let (a, b) = (a(at), b(at) * alpha);
                 match algorithm {
                     Mul => a * b,
                     Div => a / b,
@@ -93,7 +161,7 @@ fn combine<V: Vector, T: Element>(
                     _ => a + b,
                 }
             },
-        ),
+        )),
     }
 }
 
@@ -101,46 +169,58 @@ struct Call<'a, 'b, 'c>(&'a Binary, binary::Operands<'b>, Context<'c>);
 
 impl Generic for Call<'_, '_, '_> {
     type Output = Result<()>;
+    const WAITS_FOR_MEMORY: bool = true;
 
     fn run<V: Vector, T: Element>(self) -> Result<()> {
-        let Self(Binary { target, dims }, mut it, context) = self;
-        let (a, b, out) = (slice::<T>(&it.a)?, it.b.as_slice::<T>()?, it.out.as_mut_slice::<T>()?);
-        let (epilogue, algorithm, alpha, run) =
-            (Epilogue::new(it.activation, target.store), it.algorithm, it.alpha, dims[0]);
+        let Self(Binary { target, dims, strided }, mut it, context) = self;
+        let (a, b) = (it.a.as_ref().map(|a| Extent::<T>::of(Some(a))), Extent::<T>::of(Some(&it.b)));
+        let starts = [it.a.as_ref().map_or(0, |a| -a.extent().start), -it.b.extent().start];
+        let (out, how) = (it.out.as_mut_slice::<T>()?, (it.algorithm, it.alpha));
+        let [epilogue, cached] =
+            [target.store, Store::Cached].map(|store| Epilogue::new(it.activation, store));
         target.for_each(context.stream, [out.len(), 1], out, |range, out| {
-            let (mut indices, mut offsets, mut rest) = ([0; polyop_handle::MAX_RANK], [0; 2], range.start);
-            let shift = |offsets: [isize; 2], dim: &Dim, steps: isize| {
-                [offsets[0] + steps * dim.from, offsets[1] + steps * dim.to]
-            };
-            for (index, dim) in indices.iter_mut().zip(dims) {
-                (*index, rest) = (rest % dim.size, rest / dim.size);
-                offsets = shift(offsets, dim, *index as isize);
-            }
-            V::vectorize(
-                #[inline(always)]
-                || {
-                    let mut first = range.start;
-                    while first < range.end {
-                        let len = (run.size - indices[0]).min(range.end - first);
-                        let sides = [
-                            Side::new(source(a, out), offsets[0] as usize, run.from, len),
-                            Side::new(Span::new(b), offsets[1] as usize, run.to, len),
-                        ];
-                        combine::<V, T>(algorithm, sides, all(alpha), &epilogue, out.slice(first, len));
-                        first += len;
-                        // On to the next run, carrying outwards.
-                        let mut steps = len;
-                        for (index, dim) in indices.iter_mut().zip(dims) {
-                            let next = if *index + steps < dim.size { *index + steps } else { 0 };
-                            (offsets, *index, steps) =
-                                (shift(offsets, dim, next as isize - *index as isize), next, 1);
-                            if next != 0 {
-                                break;
+            let inputs = [extent_or(&a, out), b.span()];
+            if dims.is_empty() {
+                return Strided::for_each_chunk::<V, T>(
+                    strided,
+                    inputs.map(Some),
+                    range,
+                    &|chunk, inputs, spare| {
+                        let (out, len, inputs) =
+                            (out.slice(chunk.start, chunk.len()), chunk.len(), inputs.map(Side::whole));
+                        match out.as_type() {
+                            Some(out) => combine::<V, V::Scalar>(how, inputs, &epilogue, (out, len)),
+                            None => {
+                                combine::<V, V::Scalar>(how, inputs, &cached, (spare.slice(0, len), len));
+                                copy_out::<V, T>(*spare, out, target.store);
                             }
                         }
-                    }
-                },
-            );
+                    },
+                );
+            }
+            let (run, lines, mut first) = (dims[0], dims.get(1).copied().unwrap_or(Dim::UNIT), range.start);
+            while first < range.end {
+                let (mut offsets, mut rest) = (starts, first);
+                for dim in dims {
+                    let index = (rest % dim.size) as isize;
+                    (offsets, rest) =
+                        ([offsets[0] + index * dim.from, offsets[1] + index * dim.to], rest / dim.size);
+                }
+                let len = (run.size - first % run.size).min(range.end - first);
+                let count = if len == run.size {
+                    ((range.end - first) / len).min(lines.size - first / len % lines.size)
+                } else {
+                    1
+                };
+                let strides = [[lines.from, run.from], [lines.to, run.to]];
+                let sides = [0, 1].map(|at| Side {
+                    all: inputs[at],
+                    first: offsets[at] as usize,
+                    strides: strides[at],
+                });
+                combine::<V, T>(how, sides, &epilogue, (out.slice(first, count * len), len));
+                first += count * len;
+            }
         })
     }
 }

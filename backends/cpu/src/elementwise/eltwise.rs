@@ -1,22 +1,34 @@
-//! `eltwise` and its gradient, over tensors of one dense layout.
+//! `eltwise` and its gradient, over tensors of one dense layout, or with strided inputs.
 
 use polyop_handle::{Config, Element, Result, View, ViewMut};
 use polyop_ops::{Activation, Context, Operand, Operator, ops};
 
+use super::strided::Strided;
 use crate::{
-    activation::{self, Epilogue},
+    activation::{self, Epilogue, copy_out},
+    machine,
     simd::{self, Generic, Store, Vector},
-    span::{Span, SpanMut},
-    stretches::{Target, slice, source},
+    span::{Extent, Span, SpanMut},
+    stretches::{Target, extent_or},
 };
 
-pub(crate) struct Eltwise(Target);
+pub(crate) struct Eltwise {
+    target: Target,
+    /// The inputs, with `x` last, if any has gaps or repeats.
+    strided: Vec<Strided>,
+}
 
 impl Eltwise {
-    /// The first tensor may be in place.
+    /// The first tensor may be in place, and the last is the result.
     fn new<const N: usize>(config: &Config, mut tensors: [&mut Operand; N]) -> Result<Self> {
-        Operand::require_one_layout(&mut tensors);
-        Target::new(config, tensors).map(Self)
+        let (inputs, out) = (&tensors[..N - 1], &tensors[N - 1]);
+        let is_strided = out.is_dense() && inputs.iter().any(|input| !input.is_dense());
+        let strided =
+            if is_strided { Strided::all(machine::isa(config)?, inputs, out.layout())? } else { None };
+        if strided.is_none() {
+            Operand::require_one_layout(&mut tensors);
+        }
+        Ok(Self { target: Target::new(config, tensors)?, strided: strided.unwrap_or_default() })
     }
 }
 
@@ -27,8 +39,8 @@ impl Operator<ops::Eltwise> for Eltwise {
 
     fn call(&self, it: ops::eltwise::Operands<'_>, context: Context<'_>) -> Result<()> {
         let call =
-            Call { target: self.0, activation: it.activation, x: it.input, dy: None, out: it.out, context };
-        simd::dispatch(self.0.isa, self.0.dtype, call)
+            Call { plan: self, activation: it.activation, x: it.input, dy: None, out: it.out, context };
+        simd::dispatch(self.target.isa, self.target.dtype, call)
     }
 }
 
@@ -39,19 +51,19 @@ impl Operator<ops::EltwiseBackward> for Eltwise {
 
     fn call(&self, it: ops::eltwise_backward::Operands<'_>, context: Context<'_>) -> Result<()> {
         let call = Call {
-            target: self.0,
+            plan: self,
             activation: it.activation,
             x: Some(it.input),
             dy: Some(it.grad_output),
             out: it.grad_input,
             context,
         };
-        simd::dispatch(self.0.isa, self.0.dtype, call)
+        simd::dispatch(self.target.isa, self.target.dtype, call)
     }
 }
 
 struct Call<'a, 'b> {
-    target: Target,
+    plan: &'a Eltwise,
     activation: Activation,
     x: Option<View<'a>>,
     /// For a gradient.
@@ -64,32 +76,57 @@ impl Generic for Call<'_, '_> {
     type Output = Result<()>;
 
     fn run<V: Vector, T: Element>(mut self) -> Result<()> {
-        let (x, dy, out) = (
-            slice::<T>(&self.x)?,
-            self.dy.as_ref().map(slice::<T>).transpose()?,
-            self.out.as_mut_slice::<T>()?,
-        );
-        let (activation, epilogue) = (self.activation, Epilogue::new(self.activation, self.target.store));
-        self.target.for_each(self.context.stream, [out.len(), 1], out, |mut range, all| {
+        fn extent<'a, T: Element>(input: &'a Option<View<'_>>) -> Option<Extent<'a, T>> {
+            input.as_ref().map(|input| Extent::of(Some(input)))
+        }
+        let (Eltwise { target, strided }, out) = (self.plan, self.out.as_mut_slice::<T>()?);
+        let (x, dy) = (extent::<T>(&self.x), self.dy.as_ref().map(extent::<T>));
+        let (activation, epilogue) = (self.activation, Epilogue::new(self.activation, target.store));
+        target.for_each(self.context.stream, [out.len(), 1], out, |mut range, all| {
+            let (x, dy) = (extent_or(&x, all), dy.as_ref().map(|dy| extent_or(dy, all)));
+            if !strided.is_empty() {
+                let inputs = [dy.or(Some(x)), dy.and(Some(x))];
+                return Strided::for_each_chunk::<V, T>(
+                    strided,
+                    inputs,
+                    range,
+                    &|chunk, [first, second], spare| {
+                        let (x, dy) = if dy.is_some() { (second, Some(first)) } else { (first, None) };
+                        let (out, len) = (all.slice(chunk.start, chunk.len()), chunk.len());
+                        match out.as_type().filter(|_| len.is_multiple_of(activation::grain::<V>())) {
+                            Some(out) if target.store == Store::Cached => {
+                                activation::apply::<V>(activation, x, dy, out)
+                            }
+                            _ => {
+                                let (x, dy) = (x.slice(0, len), dy.map(|dy| dy.slice(0, len)));
+                                in_chunks::<V, V::Scalar>(
+                                    &Epilogue::new(activation, Store::Cached),
+                                    x,
+                                    dy,
+                                    spare.slice(0, len),
+                                );
+                                copy_out::<V, T>(*spare, out, target.store);
+                            }
+                        }
+                    },
+                );
+            }
             // Elements that are lanes already need no chunk, unless they are streamed out.
             if let Some(lanes) = all.as_type::<V::Scalar>().filter(|_| epilogue.store == Store::Cached) {
                 let whole = range.start..range.end - range.len() % activation::grain::<V>();
-                let lanes_of = |input| {
-                    source(input, all).slice(whole.start, whole.len()).as_type().expect("all have one type")
-                };
+                let [x, dy] =
+                    [Some(x), dy].map(|it| it.and_then(|it| it.slice(whole.start, whole.len()).as_type()));
                 activation::apply::<V>(
                     activation,
-                    lanes_of(x),
-                    dy.map(lanes_of),
+                    x.expect("all have one type"),
+                    dy,
                     lanes.slice(whole.start, whole.len()),
                 );
                 range.start = whole.end;
             }
             if !range.is_empty() {
-                let (x, dy) = (
-                    source(x, all).slice(range.start, range.len()),
-                    dy.map(|dy| source(dy, all).slice(range.start, range.len())),
-                );
+                let (x, dy) =
+                    (x.slice(range.start, range.len()), dy.map(|dy| dy.slice(range.start, range.len())));
                 in_chunks::<V, T>(&epilogue, x, dy, all.slice(range.start, range.len()));
             }
         })

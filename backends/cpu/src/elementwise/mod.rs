@@ -2,6 +2,7 @@
 
 mod binary;
 mod eltwise;
+mod strided;
 
 pub(crate) use binary::Binary;
 pub(crate) use eltwise::Eltwise;

@@ -8,7 +8,7 @@ use super::plan::{MAX_COLUMNS, Plan, Tile, Walk, expand};
 use crate::{
     activation::Epilogue,
     scratch::Scratch,
-    simd::{At, Vector, fence, fill},
+    simd::{At, Store, Vector, each_vector, fence, fill, math::all},
     span::{Span, SpanMut},
 };
 
@@ -19,6 +19,9 @@ pub(super) type Coefficients<'a, A> = [&'a mut [A]; 4];
 pub(super) const CLAMPED: u8 = 0;
 pub(super) const IN_CHUNKS: u8 = 1;
 pub(super) const GRADIENT: u8 = 2;
+
+/// The runs that share a load of their coefficients.
+const BATCH: usize = 4;
 
 /// The tensors of the pass. `out` may be either of the others.
 #[derive(Clone, Copy)]
@@ -76,7 +79,15 @@ impl<T: Element, const MODE: u8> Affine<'_, T, MODE> {
         }
         let columns: [&[V::Scalar]; 4] =
             std::array::from_fn(|k| if expands { &*columns[k] } else { &*coefficients[k] });
-        for run in 0..runs.total() {
+        let is_batched = const { V::NATIVE && MODE != IN_CHUNKS } && self.epilogue.store == Store::Cached;
+        let batches = if is_batched { runs.count / BATCH } else { 0 };
+        for batch in 0..batches {
+            self.batch::<V>(
+                (runs.get(batch * BATCH).0, runs.stride),
+                columns.map(|columns| Span::new(&columns[..runs.len])),
+            );
+        }
+        for run in batches * BATCH..runs.total() {
             let (first, len) = runs.get(run);
             let columns = columns.map(|columns| Span::new(&columns[..len]));
             self.run(
@@ -85,6 +96,41 @@ impl<T: Element, const MODE: u8> Affine<'_, T, MODE> {
                 |which, at| V::load(columns[which], at),
             );
         }
+    }
+
+    /// A few runs that lie `stride` apart, for which each coefficient is loaded once.
+    #[inline(always)]
+    fn batch<V: Vector>(self, (first, stride): (usize, usize), columns: [Span<'_, V::Scalar>; 4]) {
+        let (len, floor) = (columns[0].len(), all::<V>(self.epilogue.floor().unwrap_or_default()));
+        let reach = (BATCH - 1) * stride + len;
+        let (x, dy, out) = (
+            self.x.pointer(first, reach),
+            self.dy.unwrap_or(self.x).pointer(first, reach),
+            self.out.pointer_mut(first, reach),
+        );
+        each_vector::<V>(
+            len,
+            #[inline(always)]
+            |at| {
+                let [center, slope, shift] =
+                    [V::load(columns[0], at), V::load(columns[1], at), V::load(columns[2], at)];
+                let (scale, count) = (
+                    if MODE == GRADIENT { V::load(columns[3], at) } else { V::zero() },
+                    at.available.min(V::LANES),
+                );
+                for index in (0..BATCH).map(|run| run * stride + at.index) {
+                    // SAFETY: all three tensors were checked for every run.
+                    unsafe {
+                        let affine = (V::read(x.add(index), count) - center).mul_add(slope, shift);
+                        let value = match MODE {
+                            GRADIENT => V::read(dy.add(index), count).mul_add(scale, affine),
+                            _ => affine.at_least(floor),
+                        };
+                        value.write(out.add(index), count);
+                    }
+                }
+            },
+        );
     }
 
     /// `coefficient(i, at)` is number `i` of the [`Coefficients`] for the vector `at` a place in the run.

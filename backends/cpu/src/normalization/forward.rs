@@ -22,6 +22,7 @@ pub(super) struct Call<'a, 'b, 'c>(pub &'a Plan, pub Forward<'b>, pub Context<'c
 
 impl Generic for Call<'_, '_, '_> {
     type Output = Result<()>;
+    const WAITS_FOR_MEMORY: bool = true;
 
     fn run<V: Vector, T: Element>(self) -> Result<()> {
         let Self(plan, mut it, mut context) = self;

@@ -10,7 +10,7 @@ use polyop_ops::normalization::{Arranged, NormalizationKind, Shape};
 use crate::{
     machine,
     simd::{MAX_LANES, Store},
-    stretches::ENOUGH_TASKS,
+    threads::MANY_THREADS,
 };
 
 /// The most channels in a group, and the most columns that kernels keep a value for.
@@ -114,7 +114,14 @@ impl Plan {
         } else {
             Walk::Planes
         };
+        // A few images take turns with one workspace.
+        let least = MIN_PART_VALUES / if walk == Walk::Columns { images.clamp(1, 4) } else { 1 };
+        let most = if reduces { 1 << (values / least).clamp(1, MAX_PARTS).ilog2() } else { MAX_PARTS };
         let widest = match walk {
+            // Rows that are too few for parts are shared out by their columns.
+            Walk::Columns if most == 1 => {
+                (2 * TASK_BYTES / channel_bytes * inner).clamp(128, MAX_COLUMNS) / inner
+            }
             Walk::Columns => MAX_COLUMNS / inner,
             // Enough channels to make a task, and to read whole pages of short planes while the group still fits
             // the cache, where the second pass finds it.
@@ -128,12 +135,11 @@ impl Plan {
         let group_channels =
             even.next_multiple_of(MAX_LANES).min(widest).next_multiple_of(unit.max(1)).min(channels).max(1);
 
-        let most = if reduces { MAX_PARTS.min(values / MIN_PART_VALUES) } else { MAX_PARTS };
         let parts = (group_channels * channel_bytes / TASK_BYTES).next_power_of_two().min(most).max(1);
         let row_parts = parts.min(outer).max(1);
         // Short stretches of many planes are slow to read, so planes are cut that fine only for want of other tasks.
         let finest = (inner / LONG_STRETCH)
-            .max(ENOUGH_TASKS / (images * channels.div_ceil(group_channels) * row_parts).max(1));
+            .max(MANY_THREADS / (images * channels.div_ceil(group_channels) * row_parts).max(1));
         let plane_parts = (parts / row_parts).min(inner / MIN_PART_VALUES).min(finest).max(1);
         let store = Store::for_traffic(layout.len() * (bytes + dtype.size_in_bytes()));
         let fits =

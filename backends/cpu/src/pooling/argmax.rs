@@ -3,10 +3,11 @@
 //! Offsets ride in lanes of the values' own type, counted from the window's first tap.
 
 use polyop_handle::Element;
+use polyop_ops::pooling::Axis;
 
 use super::plan::{Plan, Tile};
 use crate::{
-    simd::{At, Lane, MAX_LANES, Taps, Vector},
+    simd::{At, Lane, Vector, Winner, find_maxima, unrolled},
     span::{Span, SpanMut},
 };
 
@@ -20,18 +21,13 @@ pub(super) struct Found<'a, T> {
 
 impl<T: Element> Found<'_, T> {
     #[inline(always)]
-    fn store<V: Vector>(self, at: At, [best, offsets]: [V; 2], base: i64) {
+    fn store<V: Vector, const EXACT: bool>(self, at: At, best: Winner<V, EXACT>, base: i64, seen: &mut V) {
+        *seen = *seen + best.seen;
         if let Some(values) = self.values {
-            best.store(values, at);
+            best.value.store(values, at);
         }
-        let offsets = offsets.to_integers();
-        if at.available >= V::LANES {
-            let indices = self.indices.slice(at.index - self.origin, V::LANES);
-            (0..V::LANES).for_each(|lane| indices.set(lane, base + offsets[lane]));
-        } else {
-            (0..at.available)
-                .for_each(|lane| self.indices.set(at.index - self.origin + lane, base + offsets[lane]));
-        }
+        best.place
+            .store_indices(base, self.indices.slice(at.index - self.origin, at.available.min(V::LANES)));
     }
 }
 
@@ -41,24 +37,55 @@ pub(super) fn find<V: Vector, T: Element>(plan: &Plan, tile: &Tile, input: Span<
     // Along rows, the taps in the padding are visited too.
     let width = plan.width();
     let along = plan.channels == 1 && !width.adaptive && width.output > 1 && width.kernel <= 2 * width.input;
-    V::vectorize(
-        #[inline(always)]
-        || {
-            if along {
-                along_rows::<V, T>(plan, tile, input, found)
-            } else {
-                across_channels::<V, T>(plan, tile, input, found)
-            }
-        },
-    );
+    let halving = |kernel| {
+        let mut width = *width;
+        (width.kernel, width.stride, width.dilation) = (kernel, 2, 1);
+        width
+    };
+    macro_rules! has_nan {
+        ($search:expr) => {
+            V::vectorize(
+                #[inline(always)]
+                || $search.sum().to_f64().is_nan(),
+            )
+        };
+    }
+    // The usual windows are constants, so that their loops unroll, and are first searched as if there were no NaN.
+    let is_left = match (along, width.kernel, width.stride, width.dilation) {
+        _ if const { !V::NATIVE } => true,
+        (true, 2, 2, 1) => has_nan!(along_rows::<V, T, false>(plan, halving(2), tile, input, found)),
+        (true, 3, 2, 1) => has_nan!(along_rows::<V, T, false>(plan, halving(3), tile, input, found)),
+        (true, ..) => true,
+        (false, ..) => has_nan!(across_channels::<V, T, false>(plan, tile, input, found)),
+    };
+    if is_left && along {
+        V::vectorize(
+            #[inline(always)]
+            || _ = along_rows::<V, T, true>(plan, *width, tile, input, found),
+        );
+    } else if is_left {
+        V::vectorize(
+            #[inline(always)]
+            || _ = across_channels::<V, T, true>(plan, tile, input, found),
+        );
+    }
 }
 
+/// Gives what its winners have seen.
 #[inline(always)]
-fn across_channels<V: Vector, T: Element>(plan: &Plan, tile: &Tile, input: Span<'_, T>, found: Found<'_, T>) {
+fn across_channels<V: Vector, T: Element, const EXACT: bool>(
+    plan: &Plan,
+    tile: &Tile,
+    input: Span<'_, T>,
+    found: Found<'_, T>,
+) -> V {
+    let mut seen = V::zero();
     let (width, [_, height, _], len) = (*plan.width(), plan.geometry.axes, tile.channels.len());
     // As the steps of the taps, but in one channel's plane.
     let steps = plan.geometry.axes.map(|axis| axis.dilation.min(axis.input));
     let steps = [steps[0] * height.input * width.input, steps[1] * width.input, steps[2]];
+    let distances =
+        [V::splat(Lane::of(steps[0])), V::splat(Lane::of(steps[1])), V::splat(Lane::of(steps[2]))];
     plan.output_rows(
         tile.rows.clone(),
         #[inline(always)]
@@ -66,70 +93,80 @@ fn across_channels<V: Vector, T: Element>(plan: &Plan, tile: &Tile, input: Span<
             let in_plane = (row.vertical(0).first - row.image) / plan.channels;
             for x in tile.columns.clone() {
                 let window = width.window(x);
-                let taps = Taps {
-                    steps,
-                    ..row.whole(window.first * plan.channels + tile.channels.start, window.taps)
-                };
+                let taps = row.whole(window.first * plan.channels + tile.channels.start, window.taps);
                 let (output, base) =
                     (row.output + x * plan.channels + tile.channels.start, (in_plane + window.first) as i64);
-                // Two vectors at a time, since each tap waits for the one before.
-                let mut places = At::covering::<V>(len);
-                while let Some(at) = places.next() {
-                    let pair = [at, places.next().unwrap_or(at)];
-                    let mut best = [[V::splat(Lane::LOWEST), V::zero()]; 2];
-                    taps.for_each(
-                        #[inline(always)]
-                        |offset| {
-                            for (at, best) in pair.iter().zip(&mut best) {
-                                let value = V::load(input, at.plus(taps.first + offset * plan.channels));
-                                *best = value.if_beats(best[0], [value, V::splat(Lane::of(offset))], *best);
-                            }
-                        },
-                    );
-                    found.store(pair[0].plus(output), best[0], base);
-                    found.store(pair[1].plus(output), best[1], base);
+                macro_rules! search {
+                    ($taps:ident) => {
+                        find_maxima::<V, T, EXACT>(
+                            input,
+                            &$taps,
+                            distances,
+                            len,
+                            #[inline(always)]
+                            |at, best| found.store(at.plus(output), best, base, &mut seen),
+                        )
+                    };
+                }
+                if const { EXACT } {
+                    search!(taps)
+                } else {
+                    unrolled!(taps, _N in [1, 2, 2] | [1, 3, 3] => search!(taps))
                 }
             }
         },
     );
+    seen
 }
 
 /// One channel, with a window in each lane.
 #[inline(always)]
-fn along_rows<V: Vector, T: Element>(plan: &Plan, tile: &Tile, input: Span<'_, T>, found: Found<'_, T>) {
-    let (width, lowest) = (*plan.width(), V::splat(Lane::LOWEST));
+fn along_rows<V: Vector, T: Element, const EXACT: bool>(
+    plan: &Plan,
+    width: Axis,
+    tile: &Tile,
+    input: Span<'_, T>,
+    found: Found<'_, T>,
+) -> V {
+    let mut seen = V::zero();
+    let (lowest, dilation) = (V::splat(Lane::LOWEST), V::splat(Lane::of(width.dilation)));
     let starts = V::iota() * V::splat(Lane::of(width.stride));
-    plan.output_rows(
-        tile.rows.clone(),
-        #[inline(always)]
-        |row, _: V::Scalar| {
+    for (rows, ys, _) in plan.output_sheets::<V::Scalar>(tile.rows.clone()) {
+        for y in ys {
+            let row = rows.at(y);
             let rows = row.vertical(0);
             for at in At::covering::<V>(tile.columns.len()) {
                 let at = at.plus(tile.columns.start);
                 // Columns are counted from the first lane's first tap, which is `start` in the padded row.
                 let start = at.index * width.stride;
                 let (left, right) = (width.begin.saturating_sub(start), width.begin + width.input - start);
-                let inside = left == 0 && (V::LANES - 1) * width.stride + width.span() <= right;
+                let inside = left == 0 && (at.available - 1) * width.stride + width.span() <= right;
                 let (left_edge, right_edge) = (V::splat(Lane::of(left)), V::splat(Lane::of(right)));
 
                 // A window of nothing but −∞ keeps its first tap in the input.
-                let mut best = [lowest, starts];
-                if left > 0 {
-                    let mut firsts = [V::Scalar::of(0); MAX_LANES];
-                    for (lane, first) in firsts[..at.available.min(V::LANES)].iter_mut().enumerate() {
-                        *first = Lane::of(width.window(at.index + lane).first + left);
-                    }
-                    best[1] = V::load(Span::new(&firsts), 0);
+                let mut best = Winner::<V, EXACT>::new(lowest, starts);
+                for _ in 0..left.div_ceil(width.dilation) {
+                    best.place = best.place.if_less(left_edge, best.place + dilation, best.place);
                 }
                 rows.for_each(
                     #[inline(always)]
                     |offset| {
-                        let row_offset = V::splat(Lane::of(offset));
+                        let (first, row_offset) = (
+                            (rows.first + offset + start).wrapping_sub(width.begin),
+                            V::splat(Lane::of(offset)),
+                        );
+                        let (mut columns, mut pair) = (starts, [lowest; 2]);
                         for tap in 0..width.kernel {
-                            let columns = starts + V::splat(Lane::of(tap * width.dilation));
-                            let first = (rows.first + offset + start + tap * width.dilation)
-                                .wrapping_sub(width.begin);
-                            let mut value = V::load_strided(input, first, width.stride);
+                            let first = first.wrapping_add(tap * width.dilation);
+                            let mut value = if (width.stride, width.dilation) == (2, 1) {
+                                if tap % 2 == 0 {
+                                    let next = V::load_strided(input, first.wrapping_add(V::LANES), 1);
+                                    pair = V::load_strided(input, first, 1).deinterleave(next);
+                                }
+                                pair[tap % 2]
+                            } else {
+                                V::load_strided(input, first, width.stride)
+                            };
                             if !inside {
                                 value = columns.if_less(
                                     left_edge,
@@ -137,7 +174,8 @@ fn along_rows<V: Vector, T: Element>(plan: &Plan, tile: &Tile, input: Span<'_, T
                                     columns.if_less(right_edge, value, lowest),
                                 );
                             }
-                            best = value.if_beats(best[0], [value, columns + row_offset], best);
+                            best.meet(value, columns + row_offset);
+                            columns = columns + dilation;
                         }
                     },
                 );
@@ -145,8 +183,10 @@ fn along_rows<V: Vector, T: Element>(plan: &Plan, tile: &Tile, input: Span<'_, T
                     at.plus(row.output),
                     best,
                     (rows.first - row.image + start) as i64 - width.begin as i64,
+                    &mut seen,
                 );
             }
-        },
-    );
+        }
+    }
+    seen
 }

@@ -36,6 +36,8 @@ enum Kernel {
 pub(crate) struct Backward {
     plan: Plan,
     split: Split,
+    /// For a team that has more threads than that has tasks.
+    finer: Option<Split>,
     kernel: Kernel,
     store: Store,
 }
@@ -93,7 +95,10 @@ impl Backward {
         [grad_output, grad_input]
             .into_iter()
             .for_each(|tensor| tensor.require(plan.dtype, plan.layout_of(tensor)));
-        Ok(Self { plan, split, kernel, store })
+        let is_divisible =
+            matches!(kernel, Kernel::Scatter(ring) if ring.holds_windows) && plan.channels > MAX_LANES;
+        let finer = is_divisible.then(|| Split::of_images(&plan, MAX_LANES));
+        Ok(Self { plan, split, finer, kernel, store })
     }
 
     pub(super) fn run(
@@ -103,7 +108,7 @@ impl Backward {
         grad_input: ViewMut<'_>,
         context: Context<'_>,
     ) -> Result<()> {
-        let team = Team::of(context.stream, self.split.tasks())?;
+        let team = Team::of(context.stream, self.finer.as_ref().unwrap_or(&self.split).tasks())?;
         simd::dispatch(
             self.plan.isa,
             self.plan.dtype,
@@ -123,9 +128,11 @@ struct Call<'a> {
 
 impl Generic for Call<'_> {
     type Output = Result<()>;
+    const WAITS_FOR_MEMORY: bool = true;
 
     fn run<V: Vector, T: Element>(mut self) -> Result<()> {
-        let Backward { ref plan, ref split, kernel, store } = *self.backward;
+        let Backward { ref plan, ref split, ref finer, kernel, store } = *self.backward;
+        let split = finer.as_ref().filter(|_| self.team.size() > split.tasks()).unwrap_or(split);
         let (dy, grad_input) = (self.grad_output.as_slice::<T>()?, self.grad_input.as_mut_slice::<T>()?);
         if dy.is_empty() {
             grad_input.fill(T::zeroed());
@@ -149,10 +156,14 @@ impl Generic for Call<'_> {
                     #[inline(always)]
                     || spread::<V, T>(plan, &tile, store, dy, grad_input),
                 ),
-                Kernel::Planar => V::vectorize(
-                    #[inline(always)]
-                    || planar::pool::<V, T, Average>(plan, &tile, true, dy, grad_input),
-                ),
+                Kernel::Planar => {
+                    if const { planar::serves(T::DTYPE) } {
+                        V::vectorize(
+                            #[inline(always)]
+                            || planar::pool::<V, T, Average>(plan, &tile, true, dy, grad_input),
+                        )
+                    }
+                }
                 Kernel::Collect => V::vectorize(
                     #[inline(always)]
                     || collect::<V, T>(plan, &tile, dy, grad_input),

@@ -11,7 +11,7 @@ use super::{
     argmax::{self, Found},
     halving,
     plan::{Plan, Split, Tile},
-    planar, quartering,
+    planar,
     reduction::{Average, Max, Reduction},
     separable,
 };
@@ -28,7 +28,6 @@ const MOST_NARROW_TAPS: f64 = (1 << 23) as f64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kernel {
     AcrossChannels,
-    Quartering,
     AlongWindows,
     Halving,
     Planar,
@@ -59,8 +58,6 @@ impl Kernel {
         let saves = plan.channels < MAX_LANES || 3 * two_passes < 2 * zs * ys * xs;
         if saves && columns >= width.output.min(4 * width.span()) {
             Self::Separable
-        } else if quartering::suits(plan) {
-            Self::Quartering
         } else {
             Self::AcrossChannels
         }
@@ -134,30 +131,29 @@ impl Forward {
     ) {
         let plan = &self.plan;
         match self.kernel {
-            Kernel::Halving => V::vectorize(
-                #[inline(always)]
-                || halving::pool::<V, T, R>(plan, tile, input, out),
-            ),
-            Kernel::Planar => V::vectorize(
-                #[inline(always)]
-                || planar::pool::<V, T, R>(plan, tile, false, input, out),
-            ),
-            Kernel::AcrossChannels => V::vectorize(
-                #[inline(always)]
-                || across_channels::pool::<V, T, R>(plan, tile, input, out),
-            ),
-            Kernel::Quartering => V::vectorize(
-                #[inline(always)]
-                || quartering::pool::<V, T, R>(plan, tile, input, out),
-            ),
+            // The conditions are constants, so that nothing is compiled for the other dtypes.
+            Kernel::Halving => {
+                if const { halving::serves(T::DTYPE) } {
+                    V::vectorize(
+                        #[inline(always)]
+                        || halving::pool::<V, T, R>(plan, tile, input, out),
+                    )
+                }
+            }
+            Kernel::Planar => {
+                if const { planar::serves(T::DTYPE) } {
+                    V::vectorize(
+                        #[inline(always)]
+                        || planar::pool::<V, T, R>(plan, tile, false, input, out),
+                    )
+                }
+            }
+            Kernel::AcrossChannels => across_channels::pool::<V, T, R>(plan, tile, input, out),
             Kernel::AlongWindows => V::vectorize(
                 #[inline(always)]
                 || along_windows::pool::<V, T, R>(plan, tile, input, out),
             ),
-            Kernel::Separable => V::vectorize(
-                #[inline(always)]
-                || separable::pool::<V, T, R>(plan, tile, input, out),
-            ),
+            Kernel::Separable => separable::pool::<V, T, R>(plan, tile, input, out),
         }
     }
 }
@@ -172,6 +168,7 @@ struct Call<'a> {
 
 impl Generic for Call<'_> {
     type Output = Result<()>;
+    const WAITS_FOR_MEMORY: bool = true;
 
     fn run<V: Vector, T: Element>(mut self) -> Result<()> {
         let (forward, input, out) =

@@ -2,7 +2,7 @@
 //!
 //! The input rows are folded, and then neighbouring lanes, once or twice.
 
-use polyop_handle::Element;
+use polyop_handle::{DType, Element};
 
 use super::{
     plan::{Plan, Tile, is_unpadded},
@@ -13,9 +13,14 @@ use crate::{
     span::{Span, SpanMut},
 };
 
+pub(super) const fn serves(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
+}
+
 pub(super) fn suits(plan: &Plan) -> bool {
     let width = plan.width();
     plan.channels == 1
+        && serves(plan.dtype)
         && plan.geometry.axes.iter().all(is_unpadded)
         && matches!((width.kernel, width.stride, width.dilation), (2, 2, 1) | (4, 4, 1))
 }

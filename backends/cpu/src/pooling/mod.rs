@@ -9,7 +9,6 @@ mod forward;
 mod halving;
 mod plan;
 mod planar;
-mod quartering;
 mod reduction;
 mod repeat;
 mod rows;

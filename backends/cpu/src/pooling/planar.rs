@@ -4,7 +4,7 @@
 //! of columns masks the taps that would wrap into another row. The gradient of an average is the same sum with the
 //! windows mirrored, and with the division first.
 
-use polyop_handle::Element;
+use polyop_handle::{DType, Element};
 
 use super::{
     plan::{Plan, Tile},
@@ -22,6 +22,10 @@ const MOST_ELEMENTS: usize = 4096;
 /// Small planes go through each pass together, since a load that straddles two stores waits until they retire.
 const BATCH_ELEMENTS: usize = 1024;
 
+pub(super) const fn serves(dtype: DType) -> bool {
+    matches!(dtype, DType::F32)
+}
+
 pub(super) fn suits(plan: &Plan) -> bool {
     let [depth, height, width] = plan.geometry.axes;
     let keeps_size = [height, width].iter().all(|axis| {
@@ -29,6 +33,7 @@ pub(super) fn suits(plan: &Plan) -> bool {
     });
     let flat = (depth.input, depth.output, depth.kernel) == (1, 1, 1);
     plan.channels == 1
+        && serves(plan.dtype)
         && flat
         && keeps_size
         && height.input > 1

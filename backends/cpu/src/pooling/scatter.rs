@@ -21,6 +21,10 @@ const RING_BYTES: usize = 256 << 10;
 /// The least that the ring moves by, so that writing out runs at full speed.
 const ADVANCE_BYTES: usize = 12 << 10;
 
+/// The values that are added at once, and how far ahead they are asked for.
+const BATCH: usize = 32;
+const AHEAD: usize = 256;
+
 /// Where the indices come from.
 #[derive(Clone, Copy)]
 pub(super) enum Winners<'a, T> {
@@ -136,6 +140,30 @@ impl<V: Vector, T: Element> Gradient<'_, V, T> {
         while at < dy.len() {
             let (first, held) =
                 (self.written as u64, self.ring.pixels.min(self.pixels - self.written) as u64);
+            // Places are worked out and checked by vectors, which leaves each value a load, an addition and a store.
+            while V::NATIVE && at + BATCH <= dy.len() {
+                let (some, values, mut places, mut misses) =
+                    (indices.slice(at, BATCH), dy.slice(at, BATCH), [0; BATCH], 0);
+                some.prefetch_run(AHEAD, BATCH);
+                values.prefetch_run(AHEAD, BATCH);
+                for (lane, place) in places.iter_mut().enumerate() {
+                    misses |= u64::from((some.get(lane) as u64).wrapping_sub(first) >= held);
+                    *place = (some.get(lane) as u32 & mask as u32)
+                        .wrapping_mul(channels as u32)
+                        .wrapping_add(((at + lane) * step) as u32);
+                }
+                if misses != 0 {
+                    break;
+                }
+                for (lane, &place) in std::hint::black_box(&places).iter().enumerate() {
+                    // SAFETY: the ring has all channels of the pixels that it holds.
+                    unsafe {
+                        let sum = sums.as_ptr().cast_mut().add(place as usize);
+                        *sum = (*sum).add(cast(values.get(lane)));
+                    }
+                }
+                at += BATCH;
+            }
             // One comparison finds what is ahead of the ring, behind it and out of range.
             while at < dy.len() && (indices.get(at) as u64).wrapping_sub(first) < held {
                 let place = (indices.get(at) as usize & mask) * channels + at * step;
@@ -156,7 +184,7 @@ impl<V: Vector, T: Element> Gradient<'_, V, T> {
         if pixel >= self.written {
             // Where it can, it stops between cache lines: a line that is streamed in part has to be read first.
             let end = pixel + self.ring.advance - self.ring.pixels;
-            let past_line = (self.image.pointer(0, 0).addr() / size_of::<T>() + end) % (64 / size_of::<T>());
+            let past_line = (self.image.as_ptr().addr() / size_of::<T>() + end) % (64 / size_of::<T>());
             let aligns = self.all_channels == 1 && past_line < self.ring.advance;
             self.write_until(if aligns { end - past_line } else { end });
             return Ok(0);
@@ -210,7 +238,10 @@ pub(super) fn scatter<V: Vector, T: Element>(
                     (*indices, count)
                 }
             };
-            gradient.add(dy.slice(origin, dy.len() - origin), indices, count)?;
+            V::vectorize(
+                #[inline(always)]
+                || gradient.add(dy.slice(origin, dy.len() - origin), indices, count),
+            )?;
             done += count;
         }
         gradient.write_until(pixels);

@@ -11,7 +11,7 @@ use polyop_ops::products::{Product, Role};
 
 use super::{
     Call,
-    block::{Block, Lines, pieces, pitch},
+    block::{Block, Lines, pitch},
     finish::Tile,
     gather::{gather, gather_rows},
     job::Job,
@@ -157,7 +157,7 @@ impl Job {
         (call, bands, weights): (&Call<'_, T>, &Bands, &[V::Scalar]),
         tile: &Tile,
         next: Option<&Tile>,
-        Buffers { sums, left, spare, addresses, offsets, .. }: Buffers<'a, V::Scalar>,
+        Buffers { sums, left, spare, addresses, tables: [_, _, offsets, _], .. }: Buffers<'a, V::Scalar>,
     ) -> Block<'a, V::Scalar> {
         let (band, taps, [down, across]) = (bands.band(tile.columns.len()), bands.taps(), bands.axes);
         let (input, sums, [lines, len]) =
@@ -165,12 +165,12 @@ impl Job {
         let each_tap = down.each_tap().flat_map(|y| across.each_tap().map(move |x| (y, x)));
         for (tap, ([y_remainder, y], [x_remainder, x])) in each_tap.enumerate() {
             let first = ((y_remainder * across.remainders() + x_remainder) * lines + y) * len + x;
-            (0..self.block / taps)
+            (0..self.blocks.size / taps)
                 .for_each(|source| offsets.set(source * taps + tap, source * input.pitch + first));
         }
         let x = call.inputs[self.left.tensor.expect("ones have no windows")].span();
         let filter = tile.group / bands.filters[0] % bands.filters[1] * self.rows + tile.rows.start;
-        for terms in pieces(0..self.depth, self.block) {
+        for terms in self.blocks.within(0..self.depth) {
             self.each_part(bands, tile, terms.start / taps..terms.end / taps, |part, first, is_row| {
                 match is_row {
                     true => gather::<V, T>(&call.inputs, part, input.beyond(0, first), spare),
@@ -185,7 +185,7 @@ impl Job {
                 if is_last { next.map(|next| (next, 0)) } else { Some((tile, terms.end)) }
                 && Upcoming::is_for(x)
             {
-                let sources = first / taps..self.depth.min(first + self.block) / taps;
+                let sources = first / taps..self.depth.min(first + self.blocks.size) / taps;
                 self.each_part(bands, tile, sources, |part, at, _| {
                     // The other remainders of the width lie in the same lines.
                     if (at % pitch(bands.band(tile.columns.len()).len()) / (lines * len))

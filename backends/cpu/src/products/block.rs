@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::{
-    simd::{Lane, MAX_LANES, Vector, math::all, transpose_block},
+    simd::{Lane, MAX_LANES, Vector, math::all, transpose_block, transpose_square},
     span::{Span, SpanMut},
 };
 
@@ -103,8 +103,25 @@ pub(crate) fn transpose<V: Vector>(from: Block<'_, V::Scalar>, sizes: [usize; 2]
     V::vectorize(
         #[inline(always)]
         move || {
+            // The widest vectors pair up their lanes in one instruction, so they take whole squares of their own.
+            let wide = if V::NATIVE && V::LANES == MAX_LANES {
+                [lines, len].map(|size| size / V::LANES)
+            } else {
+                [0; 2]
+            };
+            for column in (0..wide[1]).map(|square| square * V::LANES) {
+                for line in (0..wide[0]).map(|square| square * V::LANES) {
+                    // SAFETY: the square lies in the lines of both blocks, which were checked.
+                    unsafe {
+                        let (source, target) =
+                            (source.add(line * from.pitch + column), target.add(column * to.pitch + line));
+                        transpose_square::<V>((source, from.pitch), (target, to.pitch));
+                    }
+                }
+            }
             for column in (0..len / side).map(|square| square * side) {
-                for line in (0..lines / side).map(|square| square * side) {
+                let first = if column < wide[1] * V::LANES { wide[0] * V::LANES / side } else { 0 };
+                for line in (first..lines / side).map(|square| square * side) {
                     // SAFETY: the square lies in the lines of both blocks, which were checked.
                     unsafe {
                         let (from, to) = (

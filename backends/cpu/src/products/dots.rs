@@ -35,7 +35,7 @@ impl Job {
         let is_straight = b.bounds.is_none() && b.columns.is_contiguous();
         let in_place = b.tensor.filter(|_| is_straight).map(|tensor| call.inputs[tensor].span());
         sums.lanes.slice(0, rows * sums.pitch).fill_zeros();
-        for terms in pieces(depth, self.block) {
+        for terms in self.blocks.within(depth) {
             let (a, len) = (Block::new(left, terms.len()), terms.len());
             gather::<V, T>(
                 &call.inputs,

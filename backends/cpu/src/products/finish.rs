@@ -7,8 +7,10 @@ use polyop_ops::Activation;
 
 use super::{
     block::{Block, accumulate, pitch, room, transpose},
-    gather::{Inputs, RowRuns, gather, gather_rows, spare_room},
+    gather::{Inputs, gather, gather_rows, spare_room},
     matrix::{Matrices, Part},
+    rectangle::Rectangle,
+    sink::Direct,
 };
 use crate::{
     activation,
@@ -66,7 +68,58 @@ pub(super) fn finishing_room(rows: usize, columns: usize) -> usize {
     room(rows, columns) + spare_room(rows.max(4)) + 2 * pitch(rows.max(columns))
 }
 
+/// For an addend that is the same in every row, 0, and for one that is the same in every column, 1.
+fn side_of(addend: &Matrices) -> Option<usize> {
+    if addend.columns.is_still() { Some(1) } else { addend.rows.is_still().then_some(0) }
+}
+
+/// Gathers such an addend into line `side`.
+fn line_of<'a, V: Vector, T: Element>(
+    inputs: &Inputs<'_, T>,
+    part: Part<'_>,
+    side: usize,
+    lines: Block<'a, V::Scalar>,
+) -> Span<'a, V::Scalar> {
+    let mut part = if side == 1 { part.transposed() } else { part };
+    part.rows.1 = 0..1;
+    gather_rows::<V, T>(inputs[part.of.tensor.expect("it has one")].span(), &part, lines.beyond(side, 0));
+    *lines.line(side)
+}
+
 impl Finish {
+    /// What a kernel needs to finish the tile itself, if it can. It takes over `spare` and `table`.
+    pub(super) fn direct<'a, V: Vector, T: Element>(
+        &self,
+        (inputs, out): (&'a Inputs<'a, T>, SpanMut<'a, T>),
+        Results { out: places, bias, residual }: &Results,
+        tile: &Tile,
+        (spare, table): (SpanMut<'a, V::Scalar>, SpanMut<'a, usize>),
+    ) -> Option<Direct<'a, V::Scalar>> {
+        let (out, floor) = (out.as_type()?, activation::floor(self.activation)?);
+        let has_residual = residual.tensor.is_some() && self.beta != 0.0;
+        if !V::NATIVE
+            || self.alpha != 1.0
+            || has_residual && self.beta != 1.0
+            || !places.columns.is_run(&tile.columns)
+        {
+            return None;
+        }
+        let (line, residual) = match (bias.tensor.map(|_| bias), side_of(residual)) {
+            (bias, _) if !has_residual => (bias, None),
+            (None, Some(_)) => (Some(residual), None),
+            (bias, None) if residual.lies_like(places) => (bias, inputs[residual.tensor?].span().as_type()),
+            _ => return None,
+        };
+        let (mut addends, part) = ([None; 2], tile.of(places));
+        if let Some(line) = line {
+            let (side, lines) = (side_of(line)?, Block::new(spare, tile.rows.len().max(tile.columns.len())));
+            addends[side] = Some(line_of::<V, T>(inputs, tile.of(line), side, lines));
+        }
+        let first = (part.start + places.columns.place(tile.columns.start)).offset;
+        let rows = places.rows.tabulate(tile.rows.clone(), first, table);
+        Some(Direct { out, rows, residual, addends, floor: Element::from_f64(floor) })
+    }
+
     pub(super) fn run<'a, V: Vector, T: Element>(
         &self,
         (inputs, out): (&Inputs<'_, T>, SpanMut<'_, T>),
@@ -89,16 +142,8 @@ impl Finish {
                 continue;
             }
             let part = tile.of(addend);
-            let side = if addend.columns.is_still() { Some(1) } else { addend.rows.is_still().then_some(0) };
-            if let Some(side) = side.filter(|&side| addends[side].is_none() && weight == 1.0) {
-                let mut part = if side == 1 { part.transposed() } else { part };
-                part.rows.1 = 0..1;
-                gather_rows::<V, T>(
-                    inputs[addend.tensor.expect("it has one")].span(),
-                    &part,
-                    lines.beyond(side, 0),
-                );
-                addends[side] = Some(*lines.line(side));
+            if let Some(side) = side_of(addend).filter(|&side| addends[side].is_none() && weight == 1.0) {
+                addends[side] = Some(line_of::<V, T>(inputs, part, side, lines));
             } else {
                 gather::<V, T>(inputs, part, Block::new(other, columns), spare);
                 accumulate::<V>(
@@ -125,7 +170,14 @@ impl Finish {
             transpose::<V>(sums, sizes, Block::new(other, rows));
             (part, sums, addends) = (part.transposed(), Block::new(other, rows), [addends[1], addends[0]]);
         }
-        write::<V, T>(sums, [alpha, floor.unwrap_or(f64::NEG_INFINITY)], addends, &part, out, self.store);
+        let numbers = [alpha, floor.unwrap_or(f64::NEG_INFINITY)];
+        part.for_each_rectangle(&mut |[line, column], to| {
+            let [along, down] = addends;
+            let addends =
+                [along.map(|it| it.slice(column, to.sizes[1])), down.map(|it| it.slice(line, to.sizes[0]))];
+            write::<V, T>(sums.beyond(line, column), numbers, addends, (to, out), self.store);
+        });
+        fence(self.store);
     }
 }
 
@@ -178,62 +230,46 @@ fn write<V: Vector, T: Element>(
     sums: Block<'_, V::Scalar>,
     [alpha, floor]: [f64; 2],
     addends: Addends<'_, V::Scalar>,
-    part: &Part<'_>,
-    out: SpanMut<'_, T>,
+    (to, out): (&Rectangle, SpanMut<'_, T>),
     store: Store,
 ) {
-    let stride = part.columns.0.fastest().step.offset;
+    let ([lines, len], [down, along]) = (to.sizes, to.strides);
     V::vectorize(
         #[inline(always)]
         move || {
-            let (alpha, floor, mut runs) = (all::<V>(alpha), all::<V>(floor), RowRuns::new());
-            while runs.advance(&part.columns) {
-                for (line, row) in part.rows.0.places(part.rows.1.clone()) {
-                    let (addend, mut column) = (of_line::<V>(addends, line), runs.columns.start);
-                    for &(run, len) in runs.all() {
-                        let (sums, addends) = (
-                            sums.line(line).slice(column, len),
-                            [addends[0].map(|along| along.slice(column, len)), None],
-                        );
-                        let first = (part.start + row + run).offset as usize;
-                        let value = {
-                            #[inline(always)]
-                            |at: At| {
-                                V::load(*sums, at)
-                                    .mul_add(alpha, plus_along(addend, addends, at))
-                                    .at_least(floor)
-                            }
-                        };
-                        column += len;
-                        if stride == 1 && store == Store::Cached && len >= V::LANES {
-                            // Short runs are the rule here, for which `fill` prepares too much.
-                            let (out, mut next) = (out.slice(first, len), 0);
-                            while next + V::LANES < len {
-                                // SAFETY: the loop's condition says so. In this form it settles the checks of all three spans.
-                                unsafe {
-                                    std::hint::assert_unchecked(next < (len + 1).saturating_sub(V::LANES))
-                                };
-                                value(next.into()).store(out, next);
-                                next += V::LANES;
-                            }
-                            value((len - V::LANES).into()).store(out, len - V::LANES);
-                            continue;
-                        }
-                        if stride == 1 {
-                            fill(out.slice(first, len), store, value);
-                            continue;
-                        }
-                        for at in At::covering::<V>(len) {
-                            let mut elements = [T::zeroed(); MAX_LANES];
-                            value(at).store(SpanMut::new(&mut elements), 0);
-                            for (index, &element) in (at.index..).zip(&elements[..at.available]) {
-                                out.set(first.wrapping_add_signed(stride * index as isize), element);
-                            }
+            let (alpha, floor, mut first) = (all::<V>(alpha), all::<V>(floor), to.first as usize);
+            let addends = [addends[0].map(|along| along.slice(0, len)), addends[1]];
+            for line in 0..lines {
+                let (addend, sums) = (of_line::<V>(addends, line), sums.lanes.slice(line * sums.pitch, len));
+                let value = {
+                    #[inline(always)]
+                    |at: At| {
+                        V::load(*sums, at).mul_add(alpha, plus_along(addend, addends, at)).at_least(floor)
+                    }
+                };
+                if along == 1 && store == Store::Cached && len >= V::LANES {
+                    // Short runs are the rule here, for which `fill` prepares too much.
+                    let (out, mut next) = (out.slice(first, len), 0);
+                    while next + V::LANES < len {
+                        // SAFETY: the loop's condition says so. In this form it settles the checks of all three spans.
+                        unsafe { std::hint::assert_unchecked(next < (len + 1).saturating_sub(V::LANES)) };
+                        value(next.into()).store(out, next);
+                        next += V::LANES;
+                    }
+                    value((len - V::LANES).into()).store(out, len - V::LANES);
+                } else if along == 1 {
+                    fill(out.slice(first, len), store, value);
+                } else {
+                    for at in At::covering::<V>(len) {
+                        let mut elements = [T::zeroed(); MAX_LANES];
+                        value(at).store(SpanMut::new(&mut elements), 0);
+                        for (index, &element) in (at.index..).zip(&elements[..at.available]) {
+                            out.set(first.wrapping_add_signed(along * index as isize), element);
                         }
                     }
                 }
+                first = first.wrapping_add_signed(down);
             }
-            fence(store);
         },
     );
 }

@@ -1,27 +1,19 @@
 //! Chooses how a product is computed, by an estimate of the cycles that each way would take.
 
-use polyop_handle::TensorSpec;
 use polyop_ops::products::{Digit, Product, Role};
 
 use super::{
     bands::{Axis, Bands},
     block::even_size,
+    cut::Cut,
     finish::Results,
-    lanes,
-    matrix::{Matrices, Place, TRANSPOSING},
+    matrix::{Matrices, Place, RECTANGLE, TRANSPOSING},
     packing::{Dense, Packing},
+    patch::Patch,
+    setting::Setting,
+    sliding::Sliding,
 };
-
-/// What jobs know of the vectors and the tensors.
-#[derive(Clone, Copy)]
-pub(super) struct Setting<'a> {
-    pub lanes: usize,
-    /// The columns of the microkernel's panels.
-    pub width: usize,
-    /// Whether the microkernel takes two terms at once.
-    pub has_pairs: bool,
-    pub specs: &'a [Option<TensorSpec>],
-}
+use crate::threads::MANY_THREADS;
 
 #[derive(Clone, Debug)]
 pub(super) enum Method {
@@ -29,7 +21,17 @@ pub(super) enum Method {
     Dots,
     /// With the distance between lanes of the left matrix.
     Lanes(isize),
+    Sliding(Sliding),
     Bands(Bands),
+}
+
+/// How a kernel gets at the left matrix.
+#[derive(Clone, Debug)]
+pub(super) enum Access {
+    /// A copy, with a line for each row.
+    Gathered,
+    InPlace,
+    Patch(Box<Patch>),
 }
 
 /// A product, arranged for one [`Method`]. Vectors of sums lie along its columns.
@@ -44,62 +46,33 @@ pub(super) struct Job {
     pub rows: usize,
     pub columns: usize,
     pub depth: usize,
-    /// The terms that are summed by themselves, and those of a part, which a task of its own sums. They settle the bits of the
-    /// result, so they depend on the problem alone.
-    pub block: usize,
+    /// The terms that are summed by themselves, and how many of these blocks make a part, which a task of its own sums. They
+    /// settle the bits of the result, so they depend on the problem alone.
+    pub blocks: Cut,
     pub part: usize,
+    /// The most rows and columns of a tile.
+    pub tile: [usize; 2],
+    pub access: Access,
+    /// Whether an unpacked right matrix is read where it lies, wherever a tile's columns are neighbours.
+    pub reads_right_in_place: bool,
     pub packing: Packing,
     pub dense: Option<Dense>,
     pub has_pairs: bool,
     pub cycles: f64,
 }
 
-/// The most terms of the microkernel's block. A panel of them takes half of a first-level cache with AVX2.
+/// The usual terms of the microkernel's block. A panel of them takes half of a first-level cache with AVX2.
 const TERMS: usize = 256;
 
-/// The most rows and columns of a tile, if the right matrix is packed and if it is not.
-pub(super) const TILES: [[usize; 2]; 2] = [[72, 512], [192, 256]];
+/// The usual rows and the most columns of a tile, if the right matrix is packed and if it is not.
+const TILES: [[usize; 2]; 2] = [[72, 512], [192, 256]];
+
+/// The most lanes of a patch: for the microkernel, and for a product in each lane, which does much less with it.
+const PATCH: usize = 64 << 10;
+const PATCH_OF_LANES: usize = 32 << 10;
 
 /// The cycles that a tile costs, however small.
 const OVERHEAD: f64 = 1200.0;
-
-/// The threads that a large product should be able to keep busy.
-const THREADS: usize = 64;
-
-impl Setting<'_> {
-    pub(super) fn matrices(&self, product: &Product, role: Role, digits: [&[Digit]; 3]) -> Matrices {
-        Matrices::new(product, self.specs, role, digits, [0, 1, 2].map(|axis| product.is_padded(axis)))
-    }
-
-    pub(super) fn results(&self, product: &Product, digits: [&[Digit]; 3]) -> Results {
-        let [out, bias, residual] =
-            [Role::Out, Role::Bias, Role::Residual].map(|role| self.matrices(product, role, digits));
-        Results { out, bias, residual }
-    }
-
-    /// The cycles of the microkernel, where two multiply-adds or two loads start in a cycle, and the former take four.
-    fn multiplying(&self, [rows, depth, columns]: [usize; 3]) -> f64 {
-        let widest = if rows <= 3 { 8 / rows.min(2) } else { self.width / self.lanes };
-        let vectors = columns.div_ceil(self.lanes);
-        let (height, across) = (rows.div_ceil(rows.div_ceil(6)) as f64, vectors.min(widest) as f64);
-        let each = (0.5 * height * across).max(0.6 * (height + across)).max(4.0) / (height * across);
-        rows as f64 * vectors as f64 * (depth as f64 * each + 3.0)
-    }
-
-    /// Where to pack `len` lanes of `matrices`. Those of a few columns, or of a broadcast tensor, could take far more memory
-    /// than the tensor does.
-    fn packing(&self, matrices: &Matrices, len: usize, is_reused: bool) -> Packing {
-        match self.spec(matrices).filter(|spec| len > 0 && len <= 2 * spec.extent().len() + 4096) {
-            Some(spec) if spec.is_constant() => Packing::Constant,
-            Some(_) if is_reused => Packing::Workspace,
-            _ => Packing::None,
-        }
-    }
-
-    pub(super) fn spec(&self, matrices: &Matrices) -> Option<TensorSpec> {
-        matrices.tensor.and_then(|tensor| self.specs[tensor])
-    }
-}
 
 impl Job {
     pub(super) fn new(product: &Product, setting: &Setting<'_>) -> Self {
@@ -109,12 +82,13 @@ impl Job {
             [&product.rows, &product.depth].map(|digits| Digit::innermost_first(digits, leader));
         let plain = Self::arranged(product, setting, [&groups, &rows, &depth, &[product.column]]);
         if plain.depth == 0 {
-            return plain.by_blocks(setting, false);
+            return plain;
         }
-        let swapped = plain.clone().swapped();
+        let (swapped, blocks) = (plain.clone().swapped(), plain.clone().in_blocks(setting, true));
         let ways = [
-            Some(plain.clone().by_blocks(setting, true)),
-            Some(swapped.clone().by_blocks(setting, false)),
+            blocks.clone().with_patch(product, [&rows, &depth]).map(|job| job.by_blocks(setting)),
+            Some(blocks.by_blocks(setting)),
+            Some(swapped.clone().in_blocks(setting, false).by_blocks(setting)),
             plain.by_dots(setting),
             swapped.by_dots(setting),
             Self::by_lanes(product, setting, groups, [&rows, &depth]),
@@ -136,9 +110,8 @@ impl Job {
             .map(|(role, own)| setting.matrices(product, role, [groups, own, depth]));
         let results = setting.results(product, [groups, rows, columns]);
         let [groups, rows, depth, columns] = digits.map(Digit::count);
-        let (method, packing, block, part) = (Method::Blocks, Packing::None, 1, depth.max(1));
         Self {
-            method,
+            method: Method::Blocks,
             left,
             right,
             results,
@@ -146,9 +119,12 @@ impl Job {
             rows,
             columns,
             depth,
-            block,
-            part,
-            packing,
+            blocks: Cut::even(depth, TERMS, 1),
+            part: 1,
+            tile: TILES[1],
+            access: Access::Gathered,
+            reads_right_in_place: false,
+            packing: Packing::None,
             dense: None,
             has_pairs: false,
             cycles: 0.0,
@@ -169,7 +145,9 @@ impl Job {
 
     /// With the cycles of one group, less those of writing it.
     fn costing(self, method: Method, cycles: f64) -> Self {
-        let writing = (self.rows * self.columns) as f64 * self.results.out.cost();
+        let (out, has_sink) = (&self.results.out, !matches!(method, Method::Dots | Method::Bands(_)));
+        let is_direct = has_sink && out.has_lanes && out.columns.is_contiguous();
+        let writing = (self.rows * self.columns) as f64 * if is_direct { 0.1 } else { out.cost() };
         Self { cycles: self.groups as f64 * (cycles + writing), method, ..self }
     }
 
@@ -177,35 +155,88 @@ impl Job {
         [self.rows, self.depth, self.columns].map(|size| size as f64)
     }
 
-    fn by_blocks(mut self, setting: &Setting<'_>, may_pack: bool) -> Self {
+    /// Chooses the blocks and the tile for the microkernel, and what is packed or read in place. A right matrix that is no weight
+    /// is packed only if it is slow to gather.
+    fn in_blocks(mut self, setting: &Setting<'_>, is_weight: bool) -> Self {
         self.has_pairs = setting.has_pairs;
-        if may_pack {
-            let is_reused = self.rows > 2 * TILES[1][0] && self.rows > self.depth / 4;
+        let is_reused = self.rows > 2 * TILES[1][0] && self.rows > self.depth / 4;
+        if is_weight || is_reused && self.right.rows.cost() > 0.5 {
             self.packing = setting.packing(&self.right, self.packed_len(setting.width), is_reused);
         }
+        let is_unpacked = self.packing == Packing::None;
+        let [along, apart] = [&self.right.rows, &self.right.columns].map(|index| index.fastest().step.offset);
+        // A copy spares many rows the pages and cache sets of terms that lie far apart.
+        self.reads_right_in_place = is_unpacked
+            && !self.has_pairs
+            && self.right.is_plain()
+            && along == 1
+            && (self.rows <= 64 || apart.unsigned_abs() <= 256);
         // A block that the task gathers has to share the cache with where it comes from.
-        let terms = if self.packing == Packing::None { 3 * TERMS / 4 } else { TERMS };
-        self.block = even_size(self.depth, terms << usize::from(self.has_pairs), 16);
-        let ([rows, depth, columns], tile) =
-            (self.sizes(), TILES[usize::from(self.packing == Packing::None)]);
-        let [down, across] = [self.rows.div_ceil(tile[0]) as f64, self.columns.div_ceil(tile[1]) as f64];
+        let (terms, [rows, columns]) = if is_unpacked {
+            (3 * TERMS / 4, TILES[1])
+        } else {
+            (if setting.has_large_panels() { 2 * TERMS } else { TERMS }, TILES[0])
+        };
+        // Sums of ones are a bias's gradient. Its terms are often equal, and so all round one way.
+        let terms = if self.left.tensor.is_none() { terms.min(96) } else { terms };
+        self.blocks = Cut::even(self.depth, terms << usize::from(self.has_pairs), 16);
+        // A narrow or shallow tile has room for more rows.
+        let room = rows * columns / self.columns.next_multiple_of(setting.lanes).min(columns);
+        self.tile = [room.min(192 * TERMS / self.blocks.size).clamp(rows, 768), columns];
+
+        // Rows that share cache sets, and terms that lie apart, are worth copying if many columns read them.
+        let a = &self.left;
+        let [down, along] = [&a.rows, &a.columns].map(|index| index.fastest().step.offset.unsigned_abs());
+        let is_near = match self.columns <= 128 {
+            true => along <= 2 || down <= 2,
+            false => along == 1 && (setting.has_large_panels() || !down.is_multiple_of(512)),
+        };
+        if is_near && a.is_plain() && a.rows.ascends() && a.columns.ascends() && !self.has_pairs {
+            self.access = Access::InPlace;
+        }
+        self
+    }
+
+    fn with_patch(mut self, product: &Product, digits: [&[Digit]; 2]) -> Option<Self> {
+        if self.has_pairs || self.left.tensor.is_none() || matches!(self.access, Access::InPlace) {
+            return None;
+        }
+        let most = [self.tile[0].max(128), self.blocks.size];
+        self.take_patch(Patch::new(product, digits, (1, 1), most, PATCH)?);
+        Some(self)
+    }
+
+    fn take_patch(&mut self, patch: Patch) {
+        (self.tile[0], self.blocks) = (patch.rows, patch.blocks.unwrap_or(self.blocks));
+        self.access = Access::Patch(Box::new(patch));
+    }
+
+    fn by_blocks(self, setting: &Setting<'_>) -> Self {
+        let ([rows, depth, columns], blocks) = (self.sizes(), self.blocks.count() as f64);
+        let [down, across] =
+            [self.rows.div_ceil(self.tile[0]) as f64, self.columns.div_ceil(self.tile[1]) as f64];
         let multiplying = setting.multiplying([self.rows, self.folded(self.depth), self.columns]);
-        let left = if self.left_in_place().is_some() { 0.12 } else { self.left.cost() };
-        let gathering = self.right.rows.cost().min(self.right.columns.cost() + TRANSPOSING);
+        let left = match &self.access {
+            Access::Gathered => rows * depth * self.left.cost(),
+            Access::InPlace => rows * depth * 0.08,
+            Access::Patch(patch) => patch.cycles + 2.0 * (rows + depth * down) + 0.03 * multiplying / across,
+        };
+        let gathering = self.right.transposed_cost();
         let right = match self.packing {
+            Packing::None if self.reads_right_in_place && self.right.rows.is_straight() => 0.1 * down,
             Packing::None => gathering * down,
             Packing::Workspace => gathering + 0.3,
             Packing::Constant => 0.1 * down,
         };
-        let cycles =
-            multiplying + depth * (rows * left * across + columns * right) + OVERHEAD * down * across;
-        self.costing(Method::Blocks, cycles)
+        let overhead = OVERHEAD * down * across * (0.7 + 0.3 * blocks);
+        self.costing(Method::Blocks, multiplying + left * across + depth * columns * right + overhead)
     }
 
     fn by_dots(mut self, setting: &Setting<'_>) -> Option<Self> {
         let ([rows, depth, columns], terms) = (self.sizes(), &self.right.columns);
         let is_straight = self.right.bounds.is_none() && terms.is_contiguous();
-        self.block = even_size(self.depth, if is_straight { 4096 } else { 1024 }, 16);
+        (self.blocks, self.tile) =
+            (Cut::even(self.depth, if is_straight { 4096 } else { 1024 }, 16), [8, 256]);
         let reading = depth * if is_straight { 0.05 } else { terms.cost() };
         let dots =
             self.columns.next_multiple_of(4) as f64 * rows * (0.7 * depth / setting.lanes as f64 + 30.0);
@@ -226,31 +257,56 @@ impl Job {
         let lanes = std::mem::replace(&mut groups[largest], Digit::UNIT);
         groups.insert(0, product.column);
         let mut job = Self::arranged(product, setting, [&groups, rows, terms, &[lanes]]);
-        job.block = lanes::TERMS;
-        let ([rows, depth, columns], stride) = (job.sizes(), lanes.strides[Role::Left]);
-        let each = match stride {
-            1 => 1.0,
-            ..32 => 1.5 * setting.lanes as f64,
-            _ => 3.0 * setting.lanes as f64,
+        let ([_, depth, columns], stride) = (job.sizes(), lanes.strides[Role::Left]);
+        // Small products have room for more lanes.
+        let most = (8192 / job.rows.max(job.depth)).clamp(96, 256);
+        job.tile = [1024, even_size(job.columns, most, setting.lanes)];
+        let (a, b) = (&job.left, &job.right);
+        let is_whole = stride == 1 && job.columns.is_multiple_of(setting.lanes);
+        job.reads_right_in_place = b.is_plain() && b.rows.is_contiguous();
+        let gathering = b.rows.cost().min(b.columns.cost() + TRANSPOSING);
+        let sliding =
+            Sliding::of(a, [job.rows, job.depth]).filter(|_| setting.is_native && a.has_lanes && stride == 1);
+        let left = if let Some(sliding) = sliding {
+            // The taps of a tile's lanes stay in the first-level cache.
+            let taps = if sliding.sums_windows { job.rows } else { job.depth };
+            let lanes = even_size(job.columns, (3072 / taps).clamp(64, 256), 2 * setting.lanes);
+            let [rows, terms] = match sliding.sums_windows {
+                true => [job.rows, 4 * TERMS],
+                false => [(65536 / lanes.min(job.columns)).min(1024), job.depth],
+            };
+            (job.access, job.tile) = (Access::InPlace, [rows, lanes]);
+            job.blocks = Cut::even(job.depth, terms, sliding.unit);
+            0.0
+        } else if is_whole && a.is_plain() && a.rows.ascends() && a.columns.ascends() {
+            (job.access, job.tile[0]) = (Access::InPlace, 256);
+            0.0
+        } else {
+            let patch =
+                |room| Patch::new(product, [rows, terms], (stride, job.tile[1]), [job.tile[0], TERMS], room);
+            let patch = patch(PATCH_OF_LANES).or_else(|| patch(4 * PATCH_OF_LANES))?;
+            let cycles = patch.cycles * job.columns.div_ceil(job.tile[1]) as f64;
+            job.take_patch(patch);
+            cycles
         };
-        let gathering = job.right.rows.cost().min(job.right.columns.cost() + TRANSPOSING);
-        let dense = Dense(
+        job.dense = Some(Dense(
             setting.matrices(product, Role::Right, [&[], &[terms, &groups].concat(), &[lanes]]),
             [job.groups * job.depth, job.columns],
-        );
-        job.dense = Some(dense);
-        let is_reused = job.depth <= 256 && job.rows >= 64;
-        job.packing = if job.lanes_in_place() {
-            Packing::None
-        } else {
-            setting.packing(&job.right, job.packed_len(1), is_reused)
+        ));
+        let [down, across] =
+            [job.rows.div_ceil(job.tile[0]) as f64, job.columns.div_ceil(job.tile[1]) as f64];
+        if !job.reads_right_in_place {
+            job.packing = setting.packing(&job.right, job.packed_len(1), job.depth <= TERMS && down > 4.0);
+        }
+        let right = match job.packing {
+            Packing::None if !job.reads_right_in_place => gathering * down,
+            Packing::Workspace => gathering,
+            _ => 0.05,
         };
-        let gathering =
-            if job.lanes_in_place() || job.packing == Packing::Constant { 0.05 } else { gathering };
-        let cycles = depth
-            * (rows * (job.columns.div_ceil(setting.lanes) as f64 * each + 2.0) + columns * gathering)
-            + OVERHEAD;
-        Some(job.costing(Method::Lanes(stride), cycles))
+        let vectors = (job.rows.next_multiple_of(5) * job.columns.div_ceil(setting.lanes)) as f64;
+        let cycles =
+            vectors * (0.8 * depth + 2.0) + left + depth * columns * right + OVERHEAD * down * across;
+        Some(job.costing(sliding.map_or(Method::Lanes(stride), Method::Sliding), cycles))
     }
 
     fn by_bands(product: &Product, setting: &Setting<'_>) -> Option<Self> {
@@ -285,14 +341,15 @@ impl Job {
         let (sources, filters) =
             (padded([&[], &terms[2..], &[]]).rows, [rows.size * front.size, Digit::count(&product.groups)]);
         let bands = Bands { axes, steps, width: width.size, sources, filters };
-        let (taps, [most_rows, most_pixels]) = (bands.taps(), job.band_tile());
-        job.block = even_size(job.depth, TERMS, taps);
+        let (taps, [most_rows, most_pixels]) = (bands.taps(), [192, (32768 / job.rows).clamp(256, 4096)]);
+        (job.blocks, job.tile) = (Cut::even(job.depth, TERMS, taps), [most_rows, most_pixels]);
 
         let pixels = even_size(job.columns, most_pixels, if height.size > 1 { width.size } else { 1 });
         let (band, sources) = (bands.band(pixels), (job.depth / taps) as f64);
         let along = job.left.columns.cost() + 25.0 / band.input[1] as f64;
         let gathering = band.len() as f64 * sources * along.min(bands.sources.cost() + TRANSPOSING)
-            + band.remainders as f64 * OVERHEAD / 4.0;
+            + band.remainders as f64
+                * (OVERHEAD / 4.0 + sources.min(band.input[0] as f64) * 2.0 * RECTANGLE + sources * 8.0);
         let closing = if band.sums() > pixels {
             (job.rows * pixels) as f64 * (0.2 + 8.0 / width.size as f64)
         } else {
@@ -307,26 +364,22 @@ impl Job {
         Some(job.costing(Method::Bands(bands), cycles))
     }
 
-    /// The most filters and pixels of a tile of [`Method::Bands`].
-    pub(super) fn band_tile(&self) -> [usize; 2] {
-        [192, (32768 / self.rows).clamp(256, 4096)]
-    }
-
     /// Cuts long sums where there are too few results to share out.
     fn in_parts(mut self) -> Self {
         let (tiles, least) = match self.method {
             Method::Blocks => (self.rows.div_ceil(96) * self.columns.div_ceil(64), 2048),
             Method::Dots => (self.columns.div_ceil(16), 16384),
             Method::Lanes(_) => (self.rows.div_ceil(16) * self.columns.div_ceil(64), 1024),
+            Method::Sliding(_) => (self.columns.div_ceil(64), 1024),
             Method::Bands(_) => return self,
         };
-        let parts = THREADS.div_ceil(self.groups * tiles).min(self.depth / least).max(1);
-        self.part = self.depth.div_ceil(parts).next_multiple_of(self.block);
+        let parts = MANY_THREADS.div_ceil(self.groups * tiles).min(self.depth / least).max(1);
+        self.part = self.blocks.count().div_ceil(parts);
         self
     }
 
     pub(super) fn parts(&self) -> usize {
-        self.depth.div_ceil(self.part).max(1)
+        self.blocks.count().div_ceil(self.part).max(1)
     }
 
     /// The lanes for the sums of the parts.

@@ -1,223 +1,143 @@
 //! For many small products, such as a channels-last depthwise convolution: each lane has a product of its own.
 //!
-//! The job's columns are those products. The left matrix is read where it lies, and terms in its padding are left out.
+//! The job's columns are those products.
 
 use polyop_handle::Element;
 
 use super::{
     Call,
-    block::{Block, pieces},
-    gather::gather,
     job::Job,
+    microkernel::{Left, evenly},
+    operands::Turn,
+    sink::{Sink, greatest},
     tiles::{Buffers, Share},
-    upcoming::{Fetcher, Upcoming},
+    upcoming::Upcoming,
 };
 use crate::{
-    simd::{At, Lane, Vector},
-    span::Span,
+    simd::Vector,
+    span::{Span, opaque},
 };
 
-/// The most terms of a block.
-pub(super) const TERMS: usize = 64;
-
-/// Rows in a straight run, with the same terms inside the padding.
-struct Stretch<'a, T, S> {
-    x: Span<'a, T>,
-    /// For each term, where it is in `x` for the first row and lane, and where its weights are.
-    terms: &'a [[usize; 2]],
-    /// The distance between rows, and between lanes.
-    strides: [isize; 2],
-    weights: Span<'a, S>,
-    sums: Block<'a, S>,
-    adds: bool,
-}
+/// A tensor or a copy, and where the vectors of each term start in it.
+pub(super) type Terms<'a, S> = (Span<'a, S>, Span<'a, usize>);
 
 impl Job {
-    /// Whether the right matrix is read where it lies too.
-    pub(super) fn lanes_in_place(&self) -> bool {
-        self.right.has_lanes && self.right.rows.is_contiguous()
+    pub(super) fn right_lanes<'a, V: Vector, T: Element>(
+        &self,
+        call: &'a Call<'_, T>,
+        packed: Option<&'a [V::Scalar]>,
+        turn @ Turn { share: Share { tile, .. }, terms }: &Turn<'_>,
+        Buffers { right, spare, tables: [_, _, offsets, _], .. }: Buffers<'a, V::Scalar>,
+    ) -> Terms<'a, V::Scalar> {
+        let offsets = offsets.slice(0, terms.len());
+        if let Some(packed) = packed {
+            let first = (tile.group * self.depth + terms.start) * self.columns + tile.columns.start;
+            return (Span::new(&packed[first..]), evenly(offsets, self.columns));
+        }
+        self.right_in_place::<V, T>(call, turn, offsets).unwrap_or_else(|| {
+            let b = self.gather_right::<V, T>(
+                call,
+                (tile.group, terms.clone(), tile.columns.clone()),
+                [right, spare],
+            );
+            (*b.lanes, evenly(offsets, b.pitch))
+        })
     }
 
-    /// `stride` is the distance between lanes of the left matrix.
+    /// Gives whether the tile is finished too.
     pub(super) fn sum_lanes<V: Vector, T: Element>(
         &self,
-        (call, stride, packed): (&Call<'_, T>, isize, Option<&[V::Scalar]>),
-        Share { tile, terms: depth }: &Share,
+        (call, packed): (&Call<'_, T>, Option<&[V::Scalar]>),
+        share @ Share { tile, .. }: &Share,
         next: Option<&Share>,
-        Buffers { sums, right, spare, addresses, offsets, .. }: Buffers<'_, V::Scalar>,
-    ) {
-        let (a, b, mut upcoming) = (&self.left, &self.right, Upcoming::new(addresses));
-        let [x, w] = [a, b].map(|matrices| call.inputs[matrices.tensor.expect("ones have no groups")].span());
-        let (start, step) = (a.start + a.groups.place(tile.group), a.rows.fastest().step);
-        // What the next share reads beyond this one.
-        let end = |group: usize, rows: usize, terms: usize| {
-            (a.start + a.groups.place(group) + a.rows.place(rows - 1) + a.columns.place(terms - 1)).offset
-        };
-        if let Some(next) = next.filter(|_| Upcoming::is_for(x)) {
-            let [ours, theirs] = [
-                end(tile.group, tile.rows.end, depth.end),
-                end(next.tile.group, next.tile.rows.end, next.terms.end),
-            ];
-            let ahead = theirs.saturating_sub(ours).clamp(0, x.len() as isize) as usize;
-            upcoming.note_run(x.pointer(0, 0).wrapping_offset(ours).addr(), ahead * size_of::<T>());
-        }
-        call.note_results(&mut upcoming, &self.results, tile);
-        let mut fetcher =
-            upcoming.over(tile.rows.len() * depth.len() * tile.columns.len().div_ceil(V::LANES) / 8);
-
-        for terms in pieces(depth.clone(), TERMS) {
-            let part = b.part(tile.group, tile.columns.clone(), terms.clone());
-            let (weights, first, pitch) = match (packed, w.as_type().filter(|_| self.lanes_in_place())) {
-                (Some(packed), _) => (
-                    Span::new(packed),
-                    (tile.group * self.depth + terms.start) * self.columns + tile.columns.start,
-                    Some(self.columns),
-                ),
-                (_, Some(w)) => (w, (part.start.offset as usize).wrapping_add(tile.columns.start), None),
-                _ => {
-                    let block = Block::new(right, tile.columns.len());
-                    gather::<V, T>(&call.inputs, part.transposed(), block, spare);
-                    (*right, 0, Some(block.pitch))
-                }
+        buffers @ Buffers { addresses, .. }: Buffers<'_, V::Scalar>,
+    ) -> bool {
+        let mut is_finished = false;
+        for turn in self.turns(share) {
+            let Left::Tabled { lanes, rows, terms } = self.left::<V, T>(call, &turn, buffers) else {
+                unreachable!("lanes are never gathered as lines")
             };
-            for (term, place) in b.columns.places(terms.clone()) {
-                offsets
-                    .set(term, first.wrapping_add(pitch.map_or(place.offset as usize, |pitch| term * pitch)));
-            }
-            let (mut row, mut all, mut used) = (0, [(0, 0, 0); TERMS], [[0; 2]; TERMS]);
-            for (first, len) in a.rows.runs(tile.rows.clone()) {
-                for (term, place) in a.columns.places(terms.clone()) {
-                    let place = start + first + place;
-                    let inside = a.bounds.map_or(0..len, |bounds| place.inside(step, len, bounds));
-                    all[term] = (
-                        place.offset.wrapping_add(stride * tile.columns.start as isize),
-                        inside.start,
-                        inside.end,
-                    );
-                }
-                let mut at = 0;
-                while at < len {
-                    let (mut count, mut end) = (0, len);
-                    for (term, &(offset, from, to)) in
-                        all[..terms.len()].iter().enumerate().filter(|(_, it)| at.max(it.1) < it.2)
-                    {
-                        end = end.min(if at < from { from } else { to });
-                        used[count] = [
-                            offset.wrapping_add(step.offset.wrapping_mul(at as isize)) as usize,
-                            offsets.get(term),
-                        ];
-                        count += usize::from(from <= at);
-                    }
-                    let stretch = Stretch {
-                        x,
-                        terms: &used[..count],
-                        strides: [step.offset, stride],
-                        weights,
-                        sums: sums.beyond(row + at, 0),
-                        adds: terms.start > depth.start,
-                    };
-                    stretch.sum::<V>([end - at, tile.columns.len()], &mut fetcher);
-                    at = end;
-                }
-                row += len;
+            let b = self.right_lanes::<V, T>(call, packed, &turn, buffers);
+            let (sink, mut upcoming);
+            upcoming = Upcoming::new(addresses);
+            (sink, is_finished) = self.sink::<V, T>(call, &turn, buffers, &mut upcoming);
+            turn.following(self, next).inspect(|turn| self.note(call, turn, packed.is_some(), &mut upcoming));
+            // The height that wastes less.
+            let len = tile.rows.len();
+            match 10 * len.next_multiple_of(5) < 9 * len.next_multiple_of(7) || !V::NATIVE {
+                true => multiply::<V, 5>((lanes, terms), rows, b, &sink, &upcoming),
+                false => multiply::<V, 7>((lanes, terms), rows, b, &sink, &upcoming),
             }
         }
+        is_finished
     }
 }
 
-impl<T: Element, S: Lane> Stretch<'_, T, S> {
-    #[inline(never)]
-    fn sum<V: Vector<Scalar = S>>(&self, [rows, lanes]: [usize; 2], fetcher: &mut Fetcher<'_>) {
-        let whole = if self.strides[1] == 1 { lanes / V::LANES } else { 0 };
-        self.sums.pointer([rows, whole * V::LANES]);
-        for &[first, weights] in self.terms {
-            self.weights.pointer(weights, whole * V::LANES);
-            self.x.pointer(first, whole * V::LANES);
-            self.x
-                .pointer(first.wrapping_add_signed(self.strides[0] * (rows as isize - 1)), whole * V::LANES);
-        }
-        V::vectorize(
-            #[inline(always)]
-            move || {
-                let (mut own, fours, pairs) = (*fetcher, rows / 4 * 4, whole / 2 * 2);
-                // SAFETY: the first and the last row of every term were checked for `whole` vectors, and so were the others.
-                unsafe {
-                    // Rows share their terms, so a few lanes go down all of them before the next do.
-                    for lane in (0..pairs / 2).map(|pair| 2 * pair * V::LANES) {
-                        for row in (0..fours / 4).map(|four| 4 * four) {
-                            self.tile::<V, 4, 2>(row, lane, &mut own);
-                        }
-                    }
-                    for row in fours..rows {
-                        for lane in (0..whole / 4).map(|four| 4 * four * V::LANES) {
-                            self.tile::<V, 1, 4>(row, lane, &mut own);
-                        }
-                        if whole % 4 >= 2 {
-                            self.tile::<V, 1, 2>(row, (pairs - 2) * V::LANES, &mut own);
-                        }
-                    }
-                    for row in 0..if pairs < whole { rows } else { 0 } {
-                        self.tile::<V, 1, 1>(row, pairs * V::LANES, &mut own);
-                    }
+/// By strips of `M` rows.
+#[inline(never)]
+fn multiply<V: Vector, const M: usize>(
+    (a, a_terms): Terms<'_, V::Scalar>,
+    a_rows: Span<'_, usize>,
+    (b, b_terms): Terms<'_, V::Scalar>,
+    sink: &Sink<'_, V::Scalar>,
+    upcoming: &Upcoming<'_>,
+) {
+    let ([rows, columns], b_terms) = (sink.sizes(), b_terms.slice(0, a_terms.len()));
+    let (vectors, strips) = (columns.div_ceil(V::LANES), rows.div_ceil(M));
+    let fetches = upcoming.len().div_ceil(strips * vectors.div_ceil(2));
+    let mut fetcher = upcoming.over(upcoming.len());
+    V::vectorize(
+        #[inline(always)]
+        move || {
+            a.pointer(greatest(a_rows.slice(0, rows)).saturating_add(greatest(a_terms)), vectors * V::LANES);
+            b.pointer(greatest(b_terms), vectors * V::LANES);
+            for row in (0..strips).map(|strip| strip * M) {
+                let (mut starts, count, mut column) = ([a.as_ptr(); M], M.min(rows - row), 0);
+                for (below, start) in starts.iter_mut().enumerate() {
+                    // The last strip repeats its last row.
+                    *start = opaque(start.wrapping_add(a_rows.get((row + below).min(rows - 1))));
                 }
-                for lane in (whole..lanes.div_ceil(V::LANES)).map(|vector| vector * V::LANES) {
-                    for row in 0..rows {
-                        self.one_vector::<V>(row, At::until(lane, lanes));
+                while column < columns {
+                    (0..fetches).for_each(
+                        #[inline(always)]
+                        |_| fetcher.step(),
+                    );
+                    let (a, b) = ((starts, a_terms), (b.as_ptr(), b_terms));
+                    // SAFETY: both matrices were checked for all these vectors, which start within the sink's columns.
+                    unsafe {
+                        if V::NATIVE && column + V::LANES < columns {
+                            sink.put::<V, M, 2, false>(sum(a, b, column), [row, column], count);
+                        } else {
+                            sink.put::<V, M, 1, false>(sum(a, b, column), [row, column], count);
+                        }
                     }
+                    column += if V::NATIVE { 2 * V::LANES } else { V::LANES };
                 }
-                *fetcher = own;
-            },
-        );
-    }
+            }
+        },
+    );
+}
 
-    /// # Safety
-    /// `M` rows from `row` on must have `N` vectors from `lane` on, in every term, in the weights and in the sums.
-    #[inline(always)]
-    unsafe fn tile<V: Vector<Scalar = S>, const M: usize, const N: usize>(
-        &self,
-        row: usize,
-        lane: usize,
-        fetcher: &mut Fetcher<'_>,
-    ) {
-        let x = self.x.pointer(0, 0).wrapping_offset(self.strides[0] * row as isize).wrapping_add(lane);
-        let (weights, sums) = (self.weights.pointer(0, 0), self.sums.lanes.pointer_mut(0, 0));
-        let mut tile = [[V::zero(); N]; M];
+/// # Safety
+/// Each row of `a`, and `b`, must have `N` vectors from `column` on at every one of its terms. Both have as many terms.
+#[inline(always)]
+unsafe fn sum<V: Vector, const M: usize, const N: usize>(
+    (a, a_terms): ([*const V::Scalar; M], Span<'_, usize>),
+    (b, b_terms): (*const V::Scalar, Span<'_, usize>),
+    column: usize,
+) -> [[V; N]; M] {
+    let mut tile = [[V::zero(); N]; M];
+    for term in 0..a_terms.len() {
         // SAFETY: the caller's promise.
         unsafe {
-            for &[first, weight] in self.terms {
-                if M * N >= 4 {
-                    fetcher.step();
-                }
-                for vector in 0..N {
-                    let weight = V::read(weights.add(weight + lane + vector * V::LANES), V::LANES);
-                    for (row, tile) in tile.iter_mut().enumerate() {
-                        let value = x
-                            .wrapping_add(first + vector * V::LANES)
-                            .wrapping_offset(self.strides[0] * row as isize);
-                        tile[vector] = V::read(value, V::LANES).mul_add(weight, tile[vector]);
-                    }
-                }
-            }
-            for (below, tile) in tile.iter().enumerate() {
-                for (vector, &sum) in tile.iter().enumerate() {
-                    let place = sums.add((row + below) * self.sums.pitch + lane + vector * V::LANES);
-                    (if self.adds { sum + V::read(place, V::LANES) } else { sum }).write(place, V::LANES);
+            let [in_a, in_b] = [*a_terms.as_ptr().add(term) + column, *b_terms.as_ptr().add(term) + column];
+            for n in 0..N {
+                let weight = V::read(b.add(in_b + n * V::LANES), V::LANES);
+                for (sums, row) in tile.iter_mut().zip(a) {
+                    sums[n] = V::read(row.add(in_a + n * V::LANES), V::LANES).mul_add(weight, sums[n]);
                 }
             }
         }
     }
-
-    #[inline(always)]
-    fn one_vector<V: Vector<Scalar = S>>(&self, row: usize, at: At) {
-        let ([down, across], line, mut sum) = (self.strides, self.sums.line(row), V::zero());
-        for &[first, weights] in self.terms {
-            let first = first.wrapping_add_signed(down * row as isize + across * at.index as isize);
-            let value = match across {
-                1 => V::load(self.x, At { index: first, ..at }),
-                _ => V::gather(self.x, first, across as usize, at.available),
-            };
-            sum = value.mul_add(V::load(self.weights, at.plus(weights)), sum);
-        }
-        (if self.adds { sum + V::load(*line, at.index) } else { sum }).store(line, at.index);
-    }
+    tile
 }

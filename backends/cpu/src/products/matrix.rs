@@ -5,6 +5,9 @@ use std::ops::{Add, Range};
 use polyop_handle::TensorSpec;
 use polyop_ops::products::{Digit, Product, Role};
 
+use super::rectangle::Rectangle;
+use crate::span::{Span, SpanMut};
+
 /// An offset, and a position along each of the three dimensions that may be padded. Or the difference of two such.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Place {
@@ -27,6 +30,10 @@ impl Place {
     pub(super) fn times(self, count: usize) -> Self {
         let ([z, y, x], count) = (self.position, count as isize);
         Self { offset: self.offset.wrapping_mul(count), position: [z * count, y * count, x * count] }
+    }
+
+    fn shares_an_axis(self, other: Self) -> bool {
+        (0..3).any(|axis| self.position[axis] != 0 && other.position[axis] != 0)
     }
 
     /// Which of the `len` places from this one on, `step` apart, are not padding.
@@ -90,6 +97,55 @@ impl Index {
         self.is_straight() && self.fastest().step.offset == 1
     }
 
+    /// Whether any counter but the `skipped` fastest moves along an axis.
+    pub(super) fn moves_along(&self, axis: usize, skipped: usize) -> bool {
+        self.0.iter().skip(skipped).any(|counter| counter.step.position[axis] != 0)
+    }
+
+    /// Whether no counter steps backwards.
+    pub(super) fn ascends(&self) -> bool {
+        self.0.iter().all(|counter| counter.step.offset >= 0)
+    }
+
+    /// Whether the elements of `range` are neighbours.
+    pub(super) fn is_run(&self, range: &Range<usize>) -> bool {
+        range.len() == 1 || self.fastest().step.offset == 1 && self.run_at(range.start).1 >= range.len()
+    }
+
+    /// Fills the start of `table` with `base` plus the offset of each value of `range`.
+    pub(super) fn tabulate<'a>(
+        &self,
+        range: Range<usize>,
+        base: isize,
+        table: SpanMut<'a, usize>,
+    ) -> Span<'a, usize> {
+        let (table, Counter { size, step }) = (table.slice(0, range.len()), self.fastest());
+        let (mut digits, mut rest, mut done) = ([0; 4], range.start, 0);
+        for (digit, counter) in digits.iter_mut().zip(&self.0) {
+            (*digit, rest) = (rest % counter.size, rest / counter.size);
+        }
+        let mut offset = base.wrapping_add(self.place(range.start).offset);
+        while done < table.len() {
+            let run = table.slice(done, (size - digits[0]).min(table.len() - done));
+            for at in 0..run.len() {
+                run.set(at, offset as usize);
+                offset = offset.wrapping_add(step.offset);
+            }
+            done += run.len();
+            // Carries outwards.
+            digits[0] = size;
+            for (at, pair) in self.0.windows(2).enumerate() {
+                if digits[at] < pair[0].size {
+                    break;
+                }
+                let back = pair[0].step.offset.wrapping_mul(pair[0].size as isize);
+                offset = offset.wrapping_sub(back).wrapping_add(pair[1].step.offset);
+                (digits[at], digits[at + 1]) = (0, digits[at + 1] + 1);
+            }
+        }
+        *table
+    }
+
     /// Whether every value is the same place.
     pub(super) fn is_still(&self) -> bool {
         self.is_straight() && self.fastest().step == Place::default()
@@ -129,13 +185,17 @@ impl Index {
     /// About the cycles that it takes to move an element, going this way.
     pub(super) fn cost(&self) -> f64 {
         let Counter { size, step } = self.fastest();
-        let each = match step.offset {
-            1 => 0.2,
-            2 => 0.4,
-            -15..=15 => 1.2,
-            _ => 3.0,
-        };
-        each + 20.0 / size.max(1) as f64
+        moving(step.offset) + 12.0 / size.max(1) as f64
+    }
+}
+
+/// About the cycles that it takes to move an element of a long run with this stride.
+pub(super) fn moving(stride: isize) -> f64 {
+    match stride {
+        1 => 0.2,
+        2 => 0.4,
+        -15..=15 => 1.2,
+        _ => 3.0,
     }
 }
 
@@ -181,6 +241,9 @@ impl Iterator for Places<'_> {
 
 /// The cycles that transposing adds for each element.
 pub(super) const TRANSPOSING: f64 = 0.35;
+
+/// The cycles of finding and starting a [`Rectangle`].
+pub(super) const RECTANGLE: f64 = 80.0;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Matrices {
@@ -243,18 +306,33 @@ impl Matrices {
         Self { rows: self.columns, columns: self.rows, ..self }
     }
 
-    /// The distance between rows, if each lies in memory as it would in a block.
-    pub(super) fn pitch_in_place(&self) -> Option<usize> {
-        let is_plain = self.has_lanes
-            && self.bounds.is_none()
-            && self.rows.is_straight()
-            && self.columns.is_contiguous();
-        self.rows.fastest().step.offset.try_into().ok().filter(|_| is_plain)
+    /// Whether each element has the offset that it has in `other`.
+    pub(super) fn lies_like(&self, other: &Self) -> bool {
+        (self.start, &self.groups, &self.rows, &self.columns)
+            == (other.start, &other.groups, &other.rows, &other.columns)
+    }
+
+    /// Whether a kernel can read its elements where they lie.
+    pub(super) fn is_plain(&self) -> bool {
+        self.has_lanes && self.bounds.is_none()
     }
 
     /// The cycles for each element of moving a block to or from lines that are its rows.
     pub(super) fn cost(&self) -> f64 {
-        self.columns.cost().min(self.rows.cost() + TRANSPOSING)
+        Self::cost_of(&self.rows, &self.columns)
+    }
+
+    /// The same, if the lines are its columns.
+    pub(super) fn transposed_cost(&self) -> f64 {
+        Self::cost_of(&self.columns, &self.rows)
+    }
+
+    fn cost_of(rows: &Index, columns: &Index) -> f64 {
+        let [down, along] = [rows, columns].map(Index::fastest);
+        // Where both lead into the same padding, the rows near it go one by one.
+        let rectangles = if down.step.shares_an_axis(along.step) { 3.0 } else { 1.0 };
+        let elements = (down.size.clamp(1, 64) * along.size.clamp(1, 256)) as f64;
+        columns.cost().min(rows.cost() + TRANSPOSING) + rectangles * RECTANGLE / elements
     }
 
     #[inline]
@@ -289,6 +367,55 @@ impl Part<'_> {
 
     pub(super) fn sizes(&self) -> [usize; 2] {
         [self.rows.1.len(), self.columns.1.len()]
+    }
+
+    /// Calls `visit` with rectangles that cover it, and the row and column of each. Those of one row come from left to right.
+    pub(super) fn for_each_rectangle(&self, visit: &mut dyn FnMut([usize; 2], &Rectangle)) {
+        let ([down, along], mut top) = ([self.rows.0, self.columns.0].map(|index| index.fastest().step), 0);
+        let strides = [down.offset, along.offset];
+        let share_an_axis = down.shares_an_axis(along);
+        for (row, rows) in self.rows.0.runs(self.rows.1.clone()) {
+            let mut left = 0;
+            for (run, len) in self.columns.0.runs(self.columns.1.clone()) {
+                let mut done = 0;
+                while done < rows {
+                    let (first, rest) = (self.start + row + run + down.times(done), rows - done);
+                    let (count, inside) = match self.of.bounds {
+                        None => (rest, [0..rest, 0..len]),
+                        Some(bounds) if share_an_axis => match first.inside(along, len, bounds) {
+                            inside if inside.len() < len => (1, [0..1, inside]),
+                            all => {
+                                let whole = (first + along.times(len - 1)).inside(down, rest, bounds).end;
+                                (whole, [0..whole, all])
+                            }
+                        },
+                        Some(bounds) => {
+                            // Each side answers for the axes that the other does not move along.
+                            let without = |step: Place| Place {
+                                position: std::array::from_fn(|axis| {
+                                    if step.position[axis] == 0 { first.position[axis] } else { 0 }
+                                }),
+                                ..first
+                            };
+                            (
+                                rest,
+                                [
+                                    without(along).inside(down, rest, bounds),
+                                    without(down).inside(along, len, bounds),
+                                ],
+                            )
+                        }
+                    };
+                    visit(
+                        [top + done, left],
+                        &Rectangle { first: first.offset, strides, sizes: [count, len], inside },
+                    );
+                    done += count;
+                }
+                left += len;
+            }
+            top += rows;
+        }
     }
 
     /// Whether it is quicker to go down its columns and transpose.

@@ -2,17 +2,17 @@
 
 use std::{
     cell::Cell,
-    hint::black_box,
     sync::atomic::{Ordering, compiler_fence},
 };
 
 use super::{
     block::{Block, Lines},
+    sink::{Sink, greatest},
     upcoming::{Fetcher, Upcoming},
 };
 use crate::{
     simd::{At, Lane, Vector},
-    span::{Span, SpanMut, prefetch},
+    span::{Span, SpanMut, opaque, prefetch},
 };
 
 /// The most rows of a tile. With [`vectors`] it takes 12 of 16 registers, or 24 of 32.
@@ -69,6 +69,11 @@ impl<'a, S: Lane> Panels<'a, S> {
         let (lanes, next) = (all.slice(first, all.len() - first), Some(next.wrapping_sub(first)));
         Self { lanes, rows, apart: rows.len() * width::<V>(), next }
     }
+
+    /// Whether the kernel does without the table of rows.
+    fn is_packed<V: Vector>(&self) -> bool {
+        self.next.is_some() && V::NATIVE
+    }
 }
 
 /// Copies a block into dense panels. The columns that fill up the last are zeros.
@@ -97,17 +102,42 @@ pub(crate) fn pack<V: Vector>(
     );
 }
 
+/// The left matrix.
+#[derive(Clone, Copy)]
+pub(super) enum Left<'a, S> {
+    Lines(Lines<'a, S>),
+    /// An element lies at the sum of its row's offset and its term's.
+    Tabled {
+        lanes: Span<'a, S>,
+        rows: Span<'a, usize>,
+        terms: Span<'a, usize>,
+    },
+}
+
+/// The offsets of terms that are neighbours.
+static COUNTING: [usize; 512] = {
+    let (mut table, mut at) = ([0; _], 0);
+    while at < table.len() {
+        table[at] = at;
+        at += 1;
+    }
+    table
+};
+
 /// One tile's operands.
 struct Operands<'a, S> {
     a: *const S,
+    /// Null if the rows are a pitch apart.
+    a_rows: *const usize,
     a_pitch: usize,
+    a_terms: *const usize,
     b: *const S,
     b_rows: *const usize,
     b_apart: usize,
-    sums: *mut S,
-    sums_pitch: usize,
+    sink: &'a Sink<'a, S>,
+    /// The tile's first row and column.
+    at: [usize; 2],
     depth: usize,
-    adds: bool,
     /// What to ask for meanwhile, and how many bytes further on after every four terms.
     upcoming: *const u8,
     pace: usize,
@@ -115,21 +145,57 @@ struct Operands<'a, S> {
 }
 
 /// Sets `sums` to `a·b`, or `adds` that. With `PAIRS`, each lane of `a` and `b` holds two terms in bf16.
-#[inline(never)]
 pub(crate) fn multiply<V: Vector, const PAIRS: bool>(
-    a: Lines<'_, V::Scalar>,
-    b: Panels<'_, V::Scalar>,
-    [rows, columns]: [usize; 2],
+    mut a: Lines<'_, V::Scalar>,
+    mut b: Panels<'_, V::Scalar>,
+    sizes: [usize; 2],
     sums: Block<'_, V::Scalar>,
-    adds: bool,
+    mut adds: bool,
     upcoming: &Upcoming<'_>,
 ) {
+    let most = if b.is_packed::<V>() { usize::MAX } else { COUNTING.len() };
+    loop {
+        let (depth, sink) = (most.min(b.rows.len()), Sink::new::<V>(sizes, sums, adds, None));
+        multiply_into::<V, PAIRS>(
+            Left::Lines(a),
+            Panels { rows: b.rows.slice(0, depth), ..b },
+            &sink,
+            upcoming,
+        );
+        if depth == b.rows.len() {
+            return;
+        }
+        (a.lanes, b.rows, adds) =
+            (a.lanes.slice(depth, a.lanes.len() - depth), b.rows.slice(depth, b.rows.len() - depth), true);
+    }
+}
+
+/// As [`multiply`]. Lines have at most 512 terms, unless the panels are packed.
+#[inline(never)]
+pub(super) fn multiply_into<V: Vector, const PAIRS: bool>(
+    a: Left<'_, V::Scalar>,
+    b: Panels<'_, V::Scalar>,
+    sink: &Sink<'_, V::Scalar>,
+    upcoming: &Upcoming<'_>,
+) {
+    let [rows, columns] = sink.sizes();
     let (across, strips, depth) = (columns.div_ceil(V::LANES), rows.div_ceil(ROWS), b.rows.len());
-    let (a_first, sums_first) =
-        (a.lanes.pointer(0, (rows - 1) * a.pitch + depth), sums.pointer([rows, across * V::LANES]));
-    let last_row = V::vectorize(
+    let is_straight = b.is_packed::<V>() && matches!(a, Left::Lines(_));
+    let (a, a_rows, a_pitch, a_terms, last_row) = V::vectorize(
         #[inline(always)]
-        || (0..depth).fold(0, |last, term| last.max(b.rows.get(term))),
+        || match a {
+            Left::Lines(Lines { lanes, pitch }) => {
+                let last_row =
+                    if is_straight { depth.saturating_sub(1) * width::<V>() } else { greatest(b.rows) };
+                let terms = Span::new(&COUNTING).pointer(0, if is_straight { 0 } else { depth });
+                (lanes.pointer(0, (rows - 1) * pitch + depth), std::ptr::null(), pitch, terms, last_row)
+            }
+            Left::Tabled { lanes, rows: starts, terms } => {
+                let last = greatest(starts.slice(0, rows)).saturating_add(greatest(terms.slice(0, depth)));
+                lanes.pointer(last, 1);
+                (lanes.as_ptr(), starts.as_ptr(), 0, terms.as_ptr(), greatest(b.rows))
+            }
+        },
     );
     let widest = [8, 4].into_iter().find(|&across| is_shape::<V>(rows, across)).unwrap_or(vectors::<V>());
     // The next panel is asked for evenly, all through this one.
@@ -145,12 +211,18 @@ pub(crate) fn multiply<V: Vector, const PAIRS: bool>(
     let (backwards, mut count) = (turns && BACKWARDS.replace(!BACKWARDS.get()), 0);
     while count < across {
         let done = if backwards { across - widest - count } else { count };
-        let used = (1..=widest.min(across - done)).rfind(|&used| is_shape::<V>(rows, used)).unwrap_or(1);
-        let first = done / vectors::<V>() * b.apart;
+        // Whole rows can be cut into panels of nearly one width, which spares them a narrow last one.
+        let (left, is_packed) = (across - done, b.next.is_some());
+        let is_even = !is_packed && widest == vectors::<V>();
+        let most = if is_even { left.div_ceil(left.div_ceil(widest)) } else { widest.min(left) };
+        let used = (1..=most).rfind(|&used| is_shape::<V>(rows, used)).unwrap_or(1);
+        let first = if is_packed { done / vectors::<V>() * b.apart } else { done * V::LANES };
         let next = b.next.map_or(0, |next| if done + used < across { first + b.apart } else { next });
         let mut it = Operands {
-            a: a_first,
-            a_pitch: a.pitch,
+            a,
+            a_rows,
+            a_pitch,
+            a_terms,
             b: b.lanes.pointer(
                 first,
                 last_row
@@ -159,11 +231,10 @@ pub(crate) fn multiply<V: Vector, const PAIRS: bool>(
             ),
             b_apart: b.apart,
             b_rows: b.rows.pointer(0, depth),
-            sums: sums_first.wrapping_add(done * V::LANES),
-            sums_pitch: sums.pitch,
+            sink,
+            at: [0, done * V::LANES],
             depth,
-            adds,
-            upcoming: b.lanes.pointer(0, 0).wrapping_add(next).cast(),
+            upcoming: b.lanes.as_ptr().wrapping_add(next).cast(),
             pace,
             fetcher,
         };
@@ -177,7 +248,7 @@ pub(crate) fn multiply<V: Vector, const PAIRS: bool>(
                 ($used:literal, [$($height:literal),*]) => {
                     // SAFETY: the strips add up to `rows`, and all three matrices were checked to have them and these vectors.
                     unsafe {
-                        match (height, b.next.is_some() && V::NATIVE) {
+                        match (height, is_straight) {
                             _ if count == 0 => {}
                             $(($height, true) => tiles::<V, $height, $used, PAIRS, true>(&mut it, count),)*
                             $(($height, false) => tiles::<V, $height, $used, PAIRS, false>(&mut it, count),)*
@@ -198,7 +269,7 @@ const fn fetches(across: usize) -> usize {
 }
 
 /// Does `count` tiles of `M` rows and `N` vectors, one below the other, and leaves `it` at the next.
-/// The rows of `PACKED` panels need not be looked up, which is worth some percent where two threads share a core.
+/// Lines and `PACKED` panels need no terms looked up, which is worth some percent where two threads share a core.
 ///
 /// # Safety
 /// The operands must be valid for that many rows and vectors, and for their depth.
@@ -213,36 +284,37 @@ unsafe fn tiles<V: Vector, const M: usize, const N: usize, const PAIRS: bool, co
     V::vectorize(
         #[inline(always)]
         move || {
-            let Operands {
-                mut a,
-                a_pitch,
-                b,
-                b_rows,
-                b_apart,
-                mut sums,
-                sums_pitch,
-                depth,
-                adds,
-                mut upcoming,
-                pace,
-                mut fetcher,
-                ..
-            } = *it;
+            let Operands { a, a_rows, a_pitch, a_terms, b, b_rows, b_apart, sink, depth, pace, .. } = *it;
+            let Operands { mut at, mut upcoming, mut fetcher, .. } = *it;
             for _ in 0..count {
-                let (mut tile, mut k) = ([[V::zero(); N]; M], 0);
-                // If it saw how they are related, the compiler would work the rows out again in every turn.
-                let rows: [_; M] = std::array::from_fn(|row| black_box(a.wrapping_add(row * a_pitch)));
-                // SAFETY: the caller's promise covers the rows, and `k` stays below the depth.
+                let (mut tile, mut rows, mut k) = ([[V::zero(); N]; M], [a; M], 0);
+                // SAFETY: the caller's promise covers the rows and their tables, and `k` stays below the depth.
                 unsafe {
-                    for line in (0..M * N * V::LANES).step_by(16) {
-                        prefetch(sums.add(line / (N * V::LANES) * sums_pitch + line % (N * V::LANES)));
+                    // If it saw how they are related, the compiler would work the rows out again in every turn.
+                    if PACKED || a_rows.is_null() {
+                        (0..M).for_each(
+                            #[inline(always)]
+                            |m| rows[m] = opaque(a.add((at[0] + m) * a_pitch)),
+                        );
+                    } else {
+                        (0..M).for_each(
+                            #[inline(always)]
+                            |m| rows[m] = opaque(a.add(*a_rows.add(at[0] + m))),
+                        );
                     }
-                    let row_of_b = {
+                    if N > 1 {
+                        sink.prefetch::<M>(at, N * V::LANES);
+                    }
+                    let in_a = {
                         #[inline(always)]
-                        |k: usize| b.add(if PACKED { k * width::<V>() } else { *b_rows.add(k) })
+                        |k: usize| (rows, if PACKED { k } else { *a_terms.add(k) })
+                    };
+                    let in_b = {
+                        #[inline(always)]
+                        |k: usize| (b.add(if PACKED { k * width::<V>() } else { *b_rows.add(k) }), b_apart)
                     };
                     while V::NATIVE && k + 4 <= depth {
-                        if PACKED && N <= vectors::<V>() {
+                        if N <= vectors::<V>() && (PACKED || N > 1) {
                             prefetch(upcoming);
                             upcoming = upcoming.wrapping_add(pace);
                         }
@@ -250,28 +322,19 @@ unsafe fn tiles<V: Vector, const M: usize, const N: usize, const PAIRS: bool, co
                             fetcher.step();
                         }
                         for ahead in 0..4 {
-                            term::<V, M, N, PAIRS>(
-                                &mut tile,
-                                (rows, k + ahead),
-                                (row_of_b(k + ahead), b_apart),
-                            );
+                            term::<V, M, N, PAIRS>(&mut tile, in_a(k + ahead), in_b(k + ahead));
                         }
                         k += 4;
                     }
                     while k < depth {
-                        term::<V, M, N, PAIRS>(&mut tile, (rows, k), (row_of_b(k), b_apart));
+                        term::<V, M, N, PAIRS>(&mut tile, in_a(k), in_b(k));
                         k += 1;
                     }
-                    for (row, tile) in tile.iter().enumerate() {
-                        for (vector, &sum) in tile.iter().enumerate() {
-                            let place = sums.add(row * sums_pitch + vector * V::LANES);
-                            (if adds { sum + V::read(place, V::LANES) } else { sum }).write(place, V::LANES);
-                        }
-                    }
+                    sink.put::<V, M, N, PAIRS>(tile, at, M);
                 }
-                (a, sums) = (a.wrapping_add(M * a_pitch), sums.wrapping_add(M * sums_pitch));
+                at[0] += M;
             }
-            (it.a, it.sums, it.upcoming, it.fetcher) = (a, sums, upcoming, fetcher);
+            (it.at, it.upcoming, it.fetcher) = (at, upcoming, fetcher);
         },
     );
 }

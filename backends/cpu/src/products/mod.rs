@@ -1,8 +1,9 @@
-//! Matrix products and convolutions. Tasks gather blocks of their operands, sum a tile in their own cache, and finish it.
+//! Matrix products and convolutions. A task sums a tile of results from blocks of its operands, and finishes it.
 
 mod bands;
 pub(crate) mod block;
 mod blocked;
+mod cut;
 pub(crate) mod dots;
 mod finish;
 mod gather;
@@ -10,8 +11,14 @@ mod job;
 mod lanes;
 mod matrix;
 pub(crate) mod microkernel;
+mod operands;
 mod packing;
+mod patch;
+pub(crate) mod rectangle;
 pub(crate) mod rows;
+mod setting;
+mod sink;
+mod sliding;
 mod steps;
 mod tiles;
 pub(crate) mod upcoming;

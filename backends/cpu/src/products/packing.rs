@@ -15,7 +15,7 @@ use super::{
 use crate::{
     activation::copy_out,
     scratch::Scratch,
-    simd::{Store, Vector},
+    simd::{MAX_LANES, Store, Vector},
     span::Shared,
 };
 
@@ -40,10 +40,10 @@ impl Job {
         if self.has_pairs { terms.div_ceil(2) } else { terms }
     }
 
-    /// Unless it is [`Dense`], it has for each group, for each block of terms, the panels.
+    /// A [`Dense`] one ends with room for a vector. Any other has for each group, for each block of terms, the panels.
     pub(super) fn packed_len(&self, width: usize) -> usize {
         match self.dense {
-            Some(Dense(_, [rows, columns])) => rows.saturating_mul(columns),
+            Some(Dense(_, [rows, columns])) => rows.saturating_mul(columns).saturating_add(MAX_LANES),
             None => self
                 .groups
                 .saturating_mul(self.folded(self.depth))
@@ -61,10 +61,9 @@ impl Job {
         if let Some(dense) = &self.dense {
             return dense.pack::<V, T>(call, &packed);
         }
-        let (blocks, chunks) = (self.depth.div_ceil(self.block), self.columns.div_ceil(TOGETHER));
+        let (blocks, chunks) = (self.blocks.count(), self.columns.div_ceil(TOGETHER));
         call.team.for_each(self.groups * blocks * chunks, &|task| {
-            let (group, terms) =
-                (task / chunks / blocks, piece(self.depth, self.block, task / chunks % blocks));
+            let (group, terms) = (task / chunks / blocks, self.blocks.piece(task / chunks % blocks));
             let (columns, mut scratch) = (piece(self.columns, TOGETHER, task % chunks), Scratch::take());
             let buffers = scratch.cut([room(terms.len(), columns.len()), spare_room(terms.len())]);
             let b = self.gather_right::<V, T>(call, (group, terms.clone(), columns.clone()), buffers);

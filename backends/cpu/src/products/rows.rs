@@ -32,9 +32,7 @@ impl<'a, T: Copy> Rows<'a, T> {
 impl<T: Copy> Rows<'_, T> {
     pub(crate) fn note(self, upcoming: &mut Upcoming<'_>, rows: Range<usize>) {
         if Upcoming::is_for(self.all) {
-            rows.for_each(|row| {
-                upcoming.note_run(self.get(row).pointer(0, 0).addr(), self.len * size_of::<T>())
-            });
+            rows.for_each(|row| upcoming.note_run(self.get(row).as_ptr().addr(), self.len * size_of::<T>()));
         }
     }
 }

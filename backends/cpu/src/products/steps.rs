@@ -7,11 +7,7 @@ use polyop_ops::{
 };
 
 use super::{
-    job::{Job, Setting},
-    matrix::Matrices,
-    microkernel,
-    packing::Packing,
-    winograd::Winograd,
+    cut::Cut, job::Job, matrix::Matrices, microkernel, packing::Packing, setting::Setting, winograd::Winograd,
 };
 use crate::{
     machine,
@@ -46,6 +42,8 @@ pub(super) struct Form {
     width: usize,
     has_pairs: bool,
     is_transformed: bool,
+    /// The blocks of terms, if each has panels of its own.
+    blocks: Option<Cut>,
 }
 
 impl Step {
@@ -55,11 +53,12 @@ impl Step {
             width,
             has_pairs,
             is_transformed,
+            blocks: None,
         };
         let (form, packing, packed, partial, cycles) = match &way {
             Way::Direct(it) => {
                 let form = it.dense.as_ref().map_or_else(
-                    || form(&it.right, width, it.has_pairs, false),
+                    || Form { blocks: Some(it.blocks), ..form(&it.right, width, it.has_pairs, false) },
                     |dense| form(&dense.0, 1, false, false),
                 );
                 (form, it.packing, it.packed_len(width), it.partial_len(), it.cycles)
@@ -88,14 +87,14 @@ pub(super) struct Steps {
     budget: usize,
 }
 
-/// The lanes of a vector, the columns of a panel, and whether there can be pairs.
+/// The lanes of a vector, the columns of a panel, whether there can be pairs, and whether the vector is native.
 struct Shape;
 
 impl Generic for Shape {
-    type Output = (usize, usize, bool);
+    type Output = (usize, usize, bool, bool);
 
     fn run<V: Vector, T: Element>(self) -> Self::Output {
-        (V::LANES, microkernel::width::<V>(), V::HAS_PAIRS)
+        (V::LANES, microkernel::width::<V>(), V::HAS_PAIRS, V::NATIVE)
     }
 }
 
@@ -151,9 +150,10 @@ impl Steps {
     ) -> Result<Self> {
         let (specs, storage): (Vec<_>, _) =
             (tensors.iter().map(|it| it.map(|(_, spec)| spec)).collect(), simd::storage(isa, dtype));
-        let (lanes, width, can_pair) = simd::dispatch(isa, storage, Shape);
+        let (lanes, width, can_pair, is_native) = simd::dispatch(isa, storage, Shape);
         let setting = Setting {
             lanes,
+            is_native,
             width,
             has_pairs: can_pair && dtype == DType::BF16 && simd::has_pairs(isa),
             specs: &specs,

@@ -6,11 +6,12 @@ use polyop_handle::Element;
 
 use super::{
     Call, TASK_CYCLES,
-    block::{Block, accumulate, even_size, piece, pitch, room},
+    block::{Block, accumulate, piece, pitch, room},
+    cut::Cut,
     dots::STREAMS,
     finish::{Tile, finishing_room},
     gather::spare_room,
-    job::{Job, Method, TILES},
+    job::{Access, Job, Method},
     microkernel::{ROWS, width},
     packing::Packing,
     upcoming,
@@ -22,6 +23,9 @@ use crate::{
     span::{Shared, Span, SpanMut},
 };
 
+/// A run of columns whose last vector wastes little.
+const LONG_RUN: usize = 512;
+
 /// A thread's memory for one tile.
 #[derive(Clone, Copy)]
 pub(super) struct Buffers<'a, S> {
@@ -29,15 +33,17 @@ pub(super) struct Buffers<'a, S> {
     pub left: SpanMut<'a, S>,
     pub right: SpanMut<'a, S>,
     pub spare: SpanMut<'a, S>,
-    /// For [`upcoming`], and for the rows of the right matrix.
+    /// For [`upcoming`].
     pub addresses: SpanMut<'a, usize>,
-    pub offsets: SpanMut<'a, usize>,
+    /// For the offsets of the left matrix's rows and terms, the right one's terms, and the output's rows.
+    pub tables: [SpanMut<'a, usize>; 4],
 }
 
 /// A tile, and the part of its terms that one task sums.
 pub(super) struct Share {
     pub tile: Tile,
     pub terms: Range<usize>,
+    part: usize,
 }
 
 type Work<'a, S> = dyn Fn(&Share, Option<&Share>, Buffers<'_, S>) + Sync + 'a;
@@ -48,37 +54,39 @@ pub(super) fn sums_room(rows: usize, columns: usize) -> usize {
 }
 
 impl Job {
-    /// The rows and columns of a tile. They don't change the bits of a result, so they can suit the number of threads.
-    fn tile(&self, width: usize, threads: usize) -> [usize; 2] {
-        let (most, units) = match &self.method {
-            Method::Blocks => (TILES[usize::from(self.packing == Packing::None)], [ROWS, width]),
-            Method::Dots => ([8, 256], [8, STREAMS]),
-            Method::Lanes(_) => ([(8192 / self.columns.min(256)).min(256), 256], [4, 2 * MAX_LANES]),
-            Method::Bands(bands) => {
-                (self.band_tile(), [ROWS, if bands.width < self.columns { bands.width } else { width }])
-            }
+    /// The rows and columns of the tiles. They don't change the bits of a result, so they can suit the number of threads.
+    fn tiles(&self, width: usize, threads: usize) -> [Cut; 2] {
+        let units = match &self.method {
+            Method::Blocks => [ROWS, width],
+            Method::Dots => [8, STREAMS],
+            Method::Lanes(_) => [7, MAX_LANES.min(self.tile[1])],
+            Method::Sliding(it) => [if it.sums_windows { self.rows } else { it.unit }, 2 * MAX_LANES],
+            Method::Bands(bands) => [ROWS, if bands.width < self.columns { bands.width } else { width }],
         };
-        let sizes = [self.rows, self.columns];
-        let mut counts = [0, 1].map(|side| sizes[side].div_ceil(most[side]));
-        let tile = |counts: [usize; 2]| {
-            [0, 1].map(|side| even_size(sizes[side], sizes[side].div_ceil(counts[side]), units[side]))
-        };
+        // A tile that keeps to one long run of columns can be read and written in place.
+        let run = self.results.out.columns.fastest().size;
+        let is_cut =
+            run >= LONG_RUN && matches!(self.method, Method::Blocks) && self.packing == Packing::None;
+        let period = if is_cut { run } else { self.columns };
+        let mut most = self.tile;
         loop {
-            let [rows, columns] = tile(counts);
-            let tiles =
-                self.groups * self.parts() * self.rows.div_ceil(rows) * self.columns.div_ceil(columns);
+            let rows = match &self.access {
+                Access::Patch(patch) => patch.cut_rows(most[0]),
+                _ => Cut::even(self.rows, most[0], units[0]),
+            };
+            let cuts @ [rows, columns] = [rows, Cut::periodic(self.columns, period, most[1], units[1])];
+            let tiles = self.groups * self.parts() * rows.count() * columns.count();
             let is_enough = threads == 1
                 || tiles >= 8 * threads
                 || (tiles >= 2 * threads || self.rows <= 3) && tiles.is_multiple_of(threads);
             // Each more tile across gathers the rows again, and each more tile down reads the columns again.
-            let side = usize::from(rows <= units[0] || columns > units[1] && columns >= 2 * rows);
-            if is_enough
-                || self.cycles < 2.0 * TASK_CYCLES * tiles as f64
-                || [rows, columns][side] <= units[side]
-            {
-                return [rows.min(self.rows), columns.min(self.columns)];
+            let side = usize::from(
+                rows.size <= units[0] || columns.size > units[1] && columns.size >= 2 * rows.size,
+            );
+            if is_enough || self.cycles < 2.0 * TASK_CYCLES * tiles as f64 || cuts[side].size <= units[side] {
+                return cuts;
             }
-            counts[side] += counts[side].div_ceil(8);
+            most[side] = most[side].min(cuts[side].size) * 7 / 8;
         }
     }
 
@@ -86,51 +94,59 @@ impl Job {
     fn for_each_tile<V: Vector, T: Element>(
         &self,
         call: &Call<'_, T>,
-        [rows, columns]: [usize; 2],
+        cuts: [Cut; 2],
         parts: usize,
         work: &Work<'_, V::Scalar>,
     ) {
+        let ([rows, columns], block) = (cuts.map(|cut| cut.size), self.blocks.size);
+        let left = match &self.access {
+            Access::Gathered => room(rows, block),
+            Access::InPlace => 0,
+            Access::Patch(patch) => patch.len,
+        };
         let ([left, lines], right) = match &self.method {
-            Method::Blocks if self.packing != Packing::None => ([room(rows, self.block), rows], 0),
-            Method::Blocks => ([room(rows, self.block), rows.max(self.block)], room(self.block, columns)),
-            Method::Dots => ([8 * pitch(self.block), 8], 8 * pitch(self.block)),
-            Method::Lanes(_) => ([0, self.block], room(self.block, columns)),
+            Method::Dots => ([8 * pitch(block), 8], 8 * pitch(block)),
             Method::Bands(bands) => {
-                let sources = self.block / bands.taps();
+                let sources = block / bands.taps();
                 ([bands.room(columns, sources).max(sums_room(rows, columns)), sources], 0)
             }
+            _ if self.packing != Packing::None => ([left, rows], 0),
+            _ => ([left, rows.max(block)], room(block, columns)),
         };
         let left = if self.parts() > 1 { left.max(room(rows, columns)) } else { left };
-        let sums = if let Method::Bands(bands) = &self.method { bands.band(columns).sums() } else { columns };
-        let rooms =
-            [sums_room(rows, sums), left, right, finishing_room(rows, columns).max(spare_room(lines))];
-        let (down, across) = (self.rows.div_ceil(rows), self.columns.div_ceil(columns));
+        let sums = match &self.method {
+            Method::Bands(bands) => sums_room(rows, bands.band(columns).sums()),
+            Method::Sliding(it) if it.sums_windows => sums_room(2 * rows, columns),
+            _ => sums_room(rows, columns),
+        };
+        let rooms = [sums, left, right, finishing_room(rows, columns).max(spare_room(lines))];
+        let [down, across] = cuts.map(Cut::count);
         let tiles = self.groups * parts * down * across;
         let together = ((TASK_CYCLES * tiles as f64 / self.cycles) as usize).clamp(1, tiles);
         let share = |index: usize| {
             // A thread's stretch of tiles covers a part of the larger matrix, and all of the smaller.
             let (rest, within) = (index / (down * across), index % (down * across));
-            let (row, column) = if self.rows >= self.columns || matches!(self.method, Method::Lanes(_)) {
+            let (row, column) = if self.rows >= self.columns
+                || matches!(self.method, Method::Lanes(_) | Method::Sliding(_))
+            {
                 (within / across, within % across)
             } else {
                 (within % down, within / down)
             };
-            let tile = Tile {
-                group: rest / parts,
-                rows: piece(self.rows, rows, row),
-                columns: piece(self.columns, columns, column),
-            };
-            (index < tiles).then(|| Share { tile, terms: piece(self.depth, self.part, rest % parts) })
+            let tile = Tile { group: rest / parts, rows: cuts[0].piece(row), columns: cuts[1].piece(column) };
+            let part = rest % parts;
+            let terms = self.blocks.start(part * self.part)..self.blocks.start((part + 1) * self.part);
+            (index < tiles).then_some(Share { tile, terms, part })
         };
         call.team.for_each(tiles.div_ceil(together), &|task| {
             let (mut scratch, mut list) = (Scratch::take(), Scratch::take());
-            let ([sums, left, right, spare], [addresses, offsets]) =
-                (scratch.cut(rooms), list.cut([upcoming::LINES, self.block]));
+            let ([sums, left, right, spare], [addresses, tables @ ..]) =
+                (scratch.cut(rooms), list.cut([upcoming::LINES, rows, block, block, rows]));
             let mut next = share(task * together);
             for index in piece(tiles, together, task) {
                 let own = std::mem::replace(&mut next, share(index + 1)).expect("it is one of the tiles");
                 let sums = Block::new(sums, own.tile.columns.len());
-                work(&own, next.as_ref(), Buffers { sums, left, right, spare, addresses, offsets });
+                work(&own, next.as_ref(), Buffers { sums, left, right, spare, addresses, tables });
             }
         });
     }
@@ -141,30 +157,31 @@ impl Job {
         packed: Option<&[V::Scalar]>,
         partial: &mut [V::Scalar],
     ) {
-        let ([rows, columns], parts) = (self.tile(width::<V>(), call.team.size()), self.parts());
+        let ([rows, columns], parts) = (self.tiles(width::<V>(), call.team.size()), self.parts());
         let place = |tile: &Tile, part: usize, row: usize| {
             ((tile.group * parts + part) * self.rows + row) * self.columns + tile.columns.start
         };
         let shared = Shared::new(&mut *partial);
         self.for_each_tile::<V, T>(call, [rows, columns], parts, &|share, next, mut buffers| {
-            let (tile, depth, part) = (&share.tile, share.terms.clone(), share.terms.start / self.part);
-            match &self.method {
+            let (tile, part) = (&share.tile, share.part);
+            let is_finished = match &self.method {
                 Method::Blocks => self.sum_blocks::<V, T>((call, packed), share, next, buffers),
-                Method::Dots => self.sum_dots::<V, T>(call, tile, depth, buffers),
-                Method::Lanes(stride) => {
-                    self.sum_lanes::<V, T>((call, *stride, packed), share, next, buffers)
+                Method::Lanes(_) => self.sum_lanes::<V, T>((call, packed), share, next, buffers),
+                Method::Sliding(sliding) => self.sum_sliding::<V, T>((call, sliding, packed), share, buffers),
+                Method::Dots => {
+                    self.sum_dots::<V, T>(call, tile, share.terms.clone(), buffers);
+                    false
                 }
                 Method::Bands(bands) => {
-                    let weights = packed.expect("its weights are always packed");
-                    buffers.sums = self.sum_bands::<V, T>(
-                        (call, bands, weights),
-                        tile,
-                        next.map(|next| &next.tile),
-                        buffers,
-                    );
+                    let (weights, next) =
+                        (packed.expect("its weights are always packed"), next.map(|next| &next.tile));
+                    buffers.sums = self.sum_bands::<V, T>((call, bands, weights), tile, next, buffers);
+                    false
                 }
-            }
-            if parts == 1 {
+            };
+            if is_finished {
+                return;
+            } else if parts == 1 {
                 return call.finish::<V>(&self.results, tile, buffers.sums, buffers.spare);
             }
             for (line, row) in tile.rows.clone().enumerate() {
@@ -179,7 +196,7 @@ impl Job {
         let partial = &*partial;
         self.for_each_tile::<V, T>(
             call,
-            [rows.min(32), columns],
+            [Cut::even(self.rows, rows.size.min(32), 1), columns],
             1,
             &|Share { tile, .. }, _, Buffers { sums, left, spare, .. }| {
                 for part in 0..parts {

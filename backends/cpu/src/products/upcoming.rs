@@ -1,7 +1,7 @@
 //! The cache lines that a task will soon gather or write. Its kernel asks for them one by one as it computes, or memory and
 //! arithmetic would take turns at standing idle.
 
-use super::matrix::Part;
+use super::{matrix::Part, rectangle::Rectangle};
 use crate::{
     machine,
     span::{Span, SpanMut, prefetch},
@@ -21,7 +21,7 @@ pub(crate) struct Upcoming<'a> {
 impl<'a> Upcoming<'a> {
     pub(crate) fn new(addresses: SpanMut<'a, usize>) -> Self {
         // There is always one to ask for.
-        addresses.set(0, addresses.pointer(0, 0).addr());
+        addresses.set(0, addresses.as_ptr().addr());
         Self { addresses, count: 1 }
     }
 
@@ -42,34 +42,38 @@ impl<'a> Upcoming<'a> {
     /// Notes the lines of a part of `tensor`.
     #[inline(never)]
     pub(super) fn note<T: Copy>(&mut self, tensor: Span<'_, T>, part: Part<'_>) {
-        let (size, part) =
-            (size_of::<T>() as isize, if part.lies_in_columns() { part.transposed() } else { part });
-        let ([down, along], base) =
-            ([part.rows.0, part.columns.0].map(|index| index.fastest()), tensor.pointer(0, 0).addr());
-        let (stride, apart) = (along.step.offset * size, down.step.offset.wrapping_mul(size));
-        let is_long =
-            (1..=64).contains(&stride) && along.size.min(part.sizes()[1]) * stride as usize >= LEAST_BYTES;
-        if !is_long || !Self::is_for(tensor) {
+        if !Self::is_for(tensor) {
             return;
         }
-        for (row, rows) in part.rows.0.runs(part.rows.1.clone()) {
-            for (run, len) in part.columns.0.runs(part.columns.1.clone()) {
-                let (first, bytes) = (
-                    base.wrapping_add_signed((part.start + row + run).offset.wrapping_mul(size)),
-                    len as isize * stride,
-                );
-                // Rows that touch or overlap are one run.
-                let (rows, bytes) = if (0..=bytes).contains(&apart) {
-                    (1, bytes + (rows as isize - 1) * apart)
-                } else {
-                    (rows, bytes)
-                };
-                for first in (0..rows).map(|row| first.wrapping_add_signed(apart.wrapping_mul(row as isize)))
-                {
-                    self.note_run(first, bytes as usize);
-                }
-            }
+        let part = if part.lies_in_columns() { part.transposed() } else { part };
+        let along = part.columns.0.fastest();
+        if Self::bytes_of::<T>(along.size.min(part.sizes()[1]), along.step.offset).is_some() {
+            part.for_each_rectangle(&mut |_, rectangle| self.note_rectangle(tensor, rectangle));
         }
+    }
+
+    /// Those of a run that is worth noting.
+    fn bytes_of<T>(len: usize, stride: isize) -> Option<usize> {
+        let stride = (stride as usize).saturating_mul(size_of::<T>());
+        (stride <= 64 && len * stride >= LEAST_BYTES).then(|| len * stride)
+    }
+
+    pub(super) fn note_rectangle<T: Copy>(&mut self, tensor: Span<'_, T>, rectangle: &Rectangle) {
+        let (mut lines, [down, along]) = (rectangle.lines(), rectangle.strides);
+        let Some(mut bytes) = Self::bytes_of::<T>(rectangle.inside[1].len(), along) else { return };
+        // Lines that touch or overlap are one run.
+        let apart = (down as usize).saturating_mul(size_of::<T>());
+        if apart <= bytes && !lines.is_empty() {
+            (bytes, lines.end) = (bytes + (lines.len() - 1) * apart, lines.start + 1);
+        }
+        for line in lines {
+            self.note_run(tensor.as_ptr().wrapping_add(rectangle.start_of(line)).addr(), bytes);
+        }
+    }
+
+    /// How many lines there are to ask for.
+    pub(super) fn len(&self) -> usize {
+        self.count - 1
     }
 
     /// Spreads them over about `steps` steps, with at most one for each.
@@ -100,8 +104,6 @@ impl Fetcher<'_> {
         self.at += self.rate;
         let index = (self.at >> FRACTION).min(self.addresses.len() - 1);
         // SAFETY: the list is never empty.
-        prefetch(std::ptr::without_provenance::<u8>(unsafe {
-            self.addresses.pointer(0, 0).add(index).read()
-        }));
+        prefetch(std::ptr::without_provenance::<u8>(unsafe { self.addresses.as_ptr().add(index).read() }));
     }
 }

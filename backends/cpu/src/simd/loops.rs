@@ -111,7 +111,7 @@ pub(crate) fn fill_fetching<V: Vector, T: Element>(
     let tail = value(last.into());
     let mut index = 0;
     if len * size_of::<T>() >= WORTH_ALIGNING {
-        let to_boundary = |bytes: usize| out.pointer(0, 0).addr().wrapping_neg() % bytes / size_of::<T>();
+        let to_boundary = |bytes: usize| out.as_ptr().addr().wrapping_neg() % bytes / size_of::<T>();
         index = to_boundary(V::LANES * size_of::<T>());
         let head = value(0.into());
         let peeled = index > 0;

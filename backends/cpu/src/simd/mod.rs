@@ -7,6 +7,7 @@
 //! `#[inline(always)]` on every function and closure that handles vectors.
 
 mod arithmetic;
+mod halves;
 mod lane;
 mod loops;
 mod many;
@@ -23,14 +24,15 @@ mod transpose;
 mod x86;
 
 pub(crate) use arithmetic::Arithmetic;
+pub(crate) use halves::{HALVES, max_of_halves};
 pub(crate) use lane::{Lane, cast};
 pub(crate) use loops::{At, Store, each_vector, fence, fill, fill_fetching};
 pub(crate) use many::{Many, WAYS};
 use plain::Plain;
 use polyop_handle::{DType, Element, Isa, bf16, f16};
 pub(crate) use sum::{sum_lanes, sum_run};
-pub(crate) use taps::{Taps, fold_run, fold_taps, sum_squares, unrolled};
-pub(crate) use transpose::transpose_block;
+pub(crate) use taps::{Taps, Winner, find_maxima, fold_run, fold_taps, sum_squares, unrolled};
+pub(crate) use transpose::{transpose_block, transpose_square};
 
 use crate::span::{Span, SpanMut};
 
@@ -85,14 +87,28 @@ pub(crate) trait Vector: Arithmetic {
 
     fn sum(self) -> Self::Scalar;
 
-    /// The lanes, which must be whole numbers that fit an `i32`, or an `i64` if the lanes are as wide.
-    fn to_integers(self) -> [i64; MAX_LANES];
+    /// Writes `base` plus each of the first lanes, as many as `to` has room for. Those must be whole numbers that fit an `i32`,
+    /// or an `i64` if the lanes are as wide, and no sum may be negative.
+    #[inline(always)]
+    fn store_indices(self, base: i64, to: SpanMut<'_, i64>) {
+        store_indices(self, base, to);
+    }
 
     /// Reads `count` elements into the first lanes, and zeros into the rest.
     ///
     /// # Safety
     /// `count` must be at most `LANES`, and that many elements must be readable.
     unsafe fn read<T: Element>(from: *const T, count: usize) -> Self;
+
+    /// As [`Self::read`], for a `count` that is not 0 and is known only at run time. It does without a branch where it can.
+    ///
+    /// # Safety
+    /// The same.
+    #[inline(always)]
+    unsafe fn read_some(from: *const Self::Scalar, count: usize) -> Self {
+        // SAFETY: the caller's promise is the same.
+        unsafe { Self::read(from, count) }
+    }
 
     /// Writes the first `count` lanes.
     ///
@@ -173,6 +189,18 @@ pub(crate) trait Vector: Arithmetic {
     }
 }
 
+#[inline(always)]
+fn store_indices<V: Vector>(offsets: V, base: i64, to: SpanMut<'_, i64>) {
+    let mut lanes = [V::Scalar::of(0); MAX_LANES];
+    offsets.store(SpanMut::new(&mut lanes), 0);
+    add_to_each(&lanes[..to.len().min(V::LANES)], base, to);
+}
+
+#[inline(never)]
+fn add_to_each<A: Lane>(offsets: &[A], base: i64, to: SpanMut<'_, i64>) {
+    offsets.iter().enumerate().for_each(|(lane, &offset)| to.set(lane, base + cast::<_, i64>(offset)));
+}
+
 #[cold]
 fn clamped<T: Element>(span: Span<'_, T>, first: usize, stride: usize) -> [T; MAX_LANES] {
     std::array::from_fn(|lane| span.get(first.wrapping_add(lane * stride).min(span.len() - 1)))
@@ -181,6 +209,8 @@ fn clamped<T: Element>(span: Span<'_, T>, first: usize, stride: usize) -> [T; MA
 /// Work that is generic over the vector and the element type.
 pub(crate) trait Generic {
     type Output;
+    /// If so, f16 makes do with AVX2's vectors on AVX-512, which shortens the build.
+    const WAITS_FOR_MEMORY: bool = false;
 
     fn run<V: Vector, T: Element>(self) -> Self::Output;
 }
@@ -219,6 +249,15 @@ pub(crate) fn storage(isa: Isa, dtype: DType) -> DType {
 pub(crate) fn dispatch<W: Generic>(isa: Isa, dtype: DType, work: W) -> W::Output {
     fn in_f32_lanes<V: Vector, W: Generic>(dtype: DType, work: W) -> W::Output {
         match dtype {
+            #[cfg(target_arch = "x86_64")]
+            DType::F16 => {
+                if const { W::WAITS_FOR_MEMORY } {
+                    work.run::<native::Native<fearless_simd::Avx2>, f16>()
+                } else {
+                    work.run::<V, f16>()
+                }
+            }
+            #[cfg(not(target_arch = "x86_64"))]
             DType::F16 => work.run::<V, f16>(),
             DType::BF16 => work.run::<V, bf16>(),
             _ => work.run::<V, f32>(),

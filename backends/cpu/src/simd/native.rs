@@ -6,7 +6,8 @@ use bytemuck::Pod;
 use fearless_simd::prelude::*;
 use polyop_handle::{DType, Element};
 
-use super::{Arithmetic, MAX_LANES, ROOT_HALF, Vector};
+use super::{Arithmetic, ROOT_HALF, Vector};
+use crate::span::SpanMut;
 
 /// What each instruction set adds to [`Simd`].
 pub(super) trait Level: Simd {
@@ -15,6 +16,8 @@ pub(super) trait Level: Simd {
     /// The lanes as 16-bit floats.
     type Halves: Pod;
     const HAS_PAIRS: bool = false;
+    /// Whether [`Self::read_part`] is as quick as reading a whole register, and can do that too.
+    const HAS_MASKS: bool = false;
 
     /// The token. Only a [`Native`] calls this, and one exists only where `dispatch` found the level.
     fn detected() -> Self;
@@ -35,9 +38,9 @@ pub(super) trait Level: Simd {
 
     fn widen_f16(self, halves: Self::Halves) -> Self::f32s;
     fn narrow_f16(self, floats: Self::f32s) -> Self::Halves;
-    fn widen_bits(self, halves: Self::Halves) -> Self::u32s;
 
-    /// Each lane is below 2¹⁶.
+    /// To and from the upper half of each lane, as bf16 is.
+    fn widen_bits(self, halves: Self::Halves) -> Self::u32s;
     fn narrow_bits(self, words: Self::u32s) -> Self::Halves;
 
     /// Reads the first `bytes` of `R`, which is `Floats` or `Halves`, and zeros the rest.
@@ -47,7 +50,7 @@ pub(super) trait Level: Simd {
     #[inline(always)]
     unsafe fn read_part<R: Pod>(self, from: *const u8, bytes: usize) -> R {
         // SAFETY: the caller's promise is the same.
-        unsafe { read_in_pieces(from, bytes) }
+        unsafe { read_by_copy(from, bytes) }
     }
 
     /// Writes the first `bytes` of `register`.
@@ -56,8 +59,8 @@ pub(super) trait Level: Simd {
     /// They must be writable, whole lanes, and fewer than `R` has.
     #[inline(always)]
     unsafe fn write_part<R: Pod>(self, register: R, to: *mut u8, bytes: usize) {
-        // SAFETY: both sides have `bytes` bytes.
-        unsafe { copy_in_pieces::<R>(bytemuck::bytes_of(&register).as_ptr(), to, bytes) }
+        // SAFETY: the caller's promise is the same.
+        unsafe { write_by_copy(register, to, bytes) }
     }
 
     /// # Safety
@@ -72,25 +75,32 @@ pub(super) trait Level: Simd {
 /// # Safety
 /// As for [`Level::read_part`].
 #[inline(always)]
-pub(super) unsafe fn read_in_pieces<R: Pod>(from: *const u8, bytes: usize) -> R {
+pub(super) unsafe fn read_by_copy<R: Pod>(from: *const u8, bytes: usize) -> R {
     let mut register = R::zeroed();
     // SAFETY: both sides have `bytes` bytes.
-    unsafe { copy_in_pieces::<R>(from, bytemuck::bytes_of_mut(&mut register).as_mut_ptr(), bytes) };
+    unsafe { copy_in_pieces(from, bytemuck::bytes_of_mut(&mut register).as_mut_ptr(), bytes) };
     register
 }
 
-/// One move for each bit of `bytes`, where a call of `memcpy` would spill every register.
+/// # Safety
+/// As for [`Level::write_part`].
+#[inline(always)]
+pub(super) unsafe fn write_by_copy<R: Pod>(register: R, to: *mut u8, bytes: usize) {
+    // SAFETY: both sides have `bytes` bytes.
+    unsafe { copy_in_pieces(bytemuck::bytes_of(&register).as_ptr(), to, bytes) }
+}
+
+/// One move for each bit of `bytes`. It is cold, so that a caller saves its registers only on the way here.
 ///
 /// # Safety
-/// `bytes` must be even, fewer than `R` has, and valid on both sides.
-#[inline(always)]
-unsafe fn copy_in_pieces<R>(from: *const u8, to: *mut u8, bytes: usize) {
-    for piece in [32, 16, 8, 4, 2] {
-        if piece < size_of::<R>() && bytes & piece != 0 {
-            let done = bytes & !(2 * piece - 1);
-            // SAFETY: the higher bits and this one add up to at most `bytes`.
-            unsafe { from.add(done).copy_to_nonoverlapping(to.add(done), piece) };
-        }
+/// `bytes` must be even, under 16, and valid on both sides.
+#[cold]
+#[inline(never)]
+unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, bytes: usize) {
+    for piece in [8, 4, 2].into_iter().filter(|piece| bytes & piece != 0) {
+        let done = bytes & !(2 * piece - 1);
+        // SAFETY: the higher bits and this one add up to at most `bytes`.
+        unsafe { from.add(done).copy_to_nonoverlapping(to.add(done), piece) };
     }
 }
 
@@ -121,8 +131,8 @@ impl<S: Level> Native<S> {
         }
         // To nearest even. The carry would turn some NaNs into numbers.
         let bits = self.0.to_bits();
-        let rounded = (bits + ((bits >> 16) & 1) + 0x7fff) >> 16;
-        simd.narrow_bits(self.0.is_nan().select(S::u32s::splat(simd, 0x7fc0), rounded))
+        let rounded = bits + ((bits >> 16) & 1) + 0x7fff;
+        simd.narrow_bits(self.0.is_nan().select(S::u32s::splat(simd, 0x7fc0_0000), rounded))
     }
 
     /// # Safety
@@ -278,12 +288,21 @@ impl<S: Level> Vector for Native<S> {
     }
 
     #[inline(always)]
-    fn to_integers(self) -> [i64; MAX_LANES] {
-        let (lanes, mut integers) = (self.0.to_int::<S::i32s>(), [0; MAX_LANES]);
-        for (integer, &lane) in integers.iter_mut().zip(lanes.as_slice()) {
-            *integer = lane.into();
+    fn store_indices(self, base: i64, to: SpanMut<'_, i64>) {
+        if base.unsigned_abs() >= 1 << 30 || cfg!(target_endian = "big") {
+            return super::store_indices(self, base, to);
         }
-        integers
+        // The upper half of each index is 0, so they can be written as twice as many lanes.
+        let [low, high] = Self((self.0.to_int::<S::i32s>() + base as i32).bitcast()).interleave(Self::zero());
+        let halves = 2 * to.len().min(Self::LANES);
+        let to = to.pointer_mut(0, halves / 2).cast::<f32>();
+        // SAFETY: the span has that many halves.
+        unsafe {
+            low.write(to, halves.min(Self::LANES));
+            if halves > Self::LANES {
+                high.write(to.add(Self::LANES), halves - Self::LANES);
+            }
+        }
     }
 
     #[inline(always)]
@@ -295,11 +314,21 @@ impl<S: Level> Vector for Native<S> {
         }
         // SAFETY: the caller's promise is the same.
         let halves = unsafe { Self::read_register(from, count) };
-        Self(if T::DTYPE == DType::F16 {
-            simd.widen_f16(halves)
-        } else {
-            (simd.widen_bits(halves) << 16).bitcast()
-        })
+        Self(if T::DTYPE == DType::F16 { simd.widen_f16(halves) } else { simd.widen_bits(halves).bitcast() })
+    }
+
+    #[inline(always)]
+    unsafe fn read_some(from: *const f32, count: usize) -> Self {
+        let simd = S::detected();
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            match S::HAS_MASKS {
+                true => {
+                    Self(simd.read_part::<S::Floats>(from.cast(), count * size_of::<f32>()).simd_into(simd))
+                }
+                false => Self::read(from, count),
+            }
+        }
     }
 
     #[inline(always)]

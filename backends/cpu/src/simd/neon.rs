@@ -16,7 +16,7 @@ impl Level for Neon {
         at_most(value: Self::f32s, bound: Self::f32s) -> Self::f32s = vminq_f32(value, bound);
         widen_f16(halves: uint16x4_t) -> Self::f32s = vcvt_f32_f16(vreinterpret_f16_u16(halves));
         narrow_f16(floats: Self::f32s) -> uint16x4_t = vreinterpret_u16_f16(vcvt_f16_f32(floats));
-        widen_bits(halves: uint16x4_t) -> Self::u32s = vmovl_u16(halves);
-        narrow_bits(words: Self::u32s) -> uint16x4_t = vmovn_u32(words);
+        widen_bits(halves: uint16x4_t) -> Self::u32s = vshll_n_u16::<16>(halves);
+        narrow_bits(words: Self::u32s) -> uint16x4_t = vshrn_n_u32::<16>(words);
     }
 }

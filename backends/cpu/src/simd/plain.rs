@@ -4,7 +4,7 @@ use std::ops;
 
 use polyop_handle::{DType, Element};
 
-use super::{Arithmetic, Lane, MAX_LANES, ROOT_HALF, Vector, cast};
+use super::{Arithmetic, Lane, ROOT_HALF, Vector, cast};
 
 #[derive(Clone, Copy)]
 pub(super) struct Plain<A, const N: usize>([A; N]);
@@ -155,11 +155,6 @@ impl<A: Lane, const N: usize> Vector for Plain<A, N> {
     #[inline]
     fn sum(self) -> A {
         self.0.into_iter().fold(A::of(0), Lane::add)
-    }
-
-    #[inline]
-    fn to_integers(self) -> [i64; MAX_LANES] {
-        std::array::from_fn(|i| self.0.get(i).map_or(0, |&lane| cast(lane)))
     }
 
     #[inline]

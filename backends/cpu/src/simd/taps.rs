@@ -128,7 +128,7 @@ pub(crate) fn fold_run<V: Vector, T: Element, const N: usize>(
     };
     let mut index = 0;
     // A short body would feel the clamping below, so it is left for the last vector.
-    while N == 1 && index <= last {
+    while const { N == 1 && V::NATIVE && size_of::<T>() == 4 } && index <= last {
         // SAFETY: the run was checked at every tap, and this vector lies in it.
         let [folded] = unsafe { taps.fold([first.add(index)], V::LANES, combine) };
         sink(index.into(), folded);
@@ -189,5 +189,76 @@ pub(crate) fn sum_squares<V: Vector, T: Element>(
         );
         sink(index, sum);
         index += V::LANES;
+    }
+}
+
+/// A maximum so far, and where it was found. The first maximum and the last NaN win.
+///
+/// Unless it is `EXACT`, it takes half the time and is right only without NaN. It then sums all that it sees, which tells.
+#[derive(Clone, Copy)]
+pub(crate) struct Winner<V, const EXACT: bool> {
+    pub value: V,
+    pub place: V,
+    pub seen: V,
+}
+
+impl<V: Vector, const EXACT: bool> Winner<V, EXACT> {
+    #[inline(always)]
+    pub(crate) fn new(value: V, place: V) -> Self {
+        Self { value, place, seen: value }
+    }
+
+    #[inline(always)]
+    pub(crate) fn meet(&mut self, value: V, place: V) {
+        if EXACT {
+            [self.value, self.place] = value.if_beats(self.value, [value, place], [self.value, self.place]);
+        } else {
+            self.place = self.value.if_less(value, place, self.place);
+            (self.value, self.seen) = (self.value.at_least(value), self.seen + value);
+        }
+    }
+}
+
+/// For a run of `len` elements, gives `sink` the winner of each vector over all taps. Its place is the sum of the `distances`
+/// along the three dimensions that lead to it. The last vector may overlap the one before.
+#[inline(always)]
+pub(crate) fn find_maxima<V: Vector, T: Element, const EXACT: bool>(
+    source: Span<'_, T>,
+    taps: &Taps,
+    distances: [V; 3],
+    len: usize,
+    mut sink: impl FnMut(At, Winner<V, EXACT>),
+) {
+    let first = source.pointer(taps.first, taps.reach() + len);
+    let find = {
+        #[inline(always)]
+        |index: usize, count: usize| {
+            let read = {
+                #[inline(always)]
+                |offset: usize| {
+                    // SAFETY: the run was checked at every tap, and the vector lies in it.
+                    unsafe { V::read(first.add(index + offset), count) }
+                }
+            };
+            let (mut best, mut layer, mut skipped) = (Winner::new(read(0), V::zero()), V::zero(), 1);
+            for i in 0..taps.counts[0] {
+                let mut row = layer;
+                for j in 0..taps.counts[1] {
+                    let mut place = if skipped == 1 { distances[2] } else { row };
+                    for k in std::mem::take(&mut skipped)..taps.counts[2] {
+                        best.meet(read(i * taps.steps[0] + j * taps.steps[1] + k * taps.steps[2]), place);
+                        place = place + distances[2];
+                    }
+                    row = row + distances[1];
+                }
+                layer = layer + distances[0];
+            }
+            best
+        }
+    };
+    let Some(last) = len.checked_sub(V::LANES) else { return sink(At::until(0, len), find(0, len)) };
+    for vector in 0..len.div_ceil(V::LANES) {
+        let index = last.min(vector * V::LANES);
+        sink(index.into(), find(index, V::LANES));
     }
 }

@@ -1,6 +1,8 @@
-//! Transposing in 128-bit registers, which every level has. Wider ones would spend more shuffles on each element.
+//! Transposing in 128-bit registers, which every level has. Of the wider ones, only AVX-512's spend fewer shuffles on each element.
 
 use fearless_simd::{Level, dispatch, prelude::*, u8x16, u16x8, u32x4, u64x2};
+
+use super::{MAX_LANES, Vector};
 
 /// Transposes a square of `16 / SIZE` rows of 16 bytes, with elements of `SIZE` bytes.
 ///
@@ -42,5 +44,31 @@ fn zip_rows<S: Simd, Row: SimdBase<S, ByteVector = u8x16<S>>, const N: usize>(
     }
     for (row, lanes) in rows.into_iter().enumerate() {
         write(row, lanes.to_bytes().to_array());
+    }
+}
+
+/// Transposes a square of whole vectors, which have [`MAX_LANES`] lanes.
+///
+/// # Safety
+/// Each row must be readable at `from` and writable at `to`, with the given pitches.
+#[inline(always)]
+pub(crate) unsafe fn transpose_square<V: Vector>(
+    from: (*const V::Scalar, usize),
+    to: (*mut V::Scalar, usize),
+) {
+    let mut rows = [V::zero(); MAX_LANES];
+    for (row, lanes) in rows.iter_mut().enumerate() {
+        // SAFETY: the caller promises the rows.
+        *lanes = unsafe { V::read(from.0.add(row * from.1), V::LANES) };
+    }
+    for _ in 0..MAX_LANES.ilog2() {
+        let before = rows;
+        for pair in 0..MAX_LANES / 2 {
+            [rows[2 * pair], rows[2 * pair + 1]] = before[pair].interleave(before[pair + MAX_LANES / 2]);
+        }
+    }
+    for (row, lanes) in rows.iter().enumerate() {
+        // SAFETY: the caller promises the rows.
+        unsafe { lanes.write(to.0.add(row * to.1), V::LANES) };
     }
 }

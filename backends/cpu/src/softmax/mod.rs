@@ -85,8 +85,14 @@ impl Generic for Call<'_, '_, '_> {
         } else {
             (STRIP / length).clamp(1, 1024).next_multiple_of(MAX_LANES).min(inner)
         };
-        let (strips, padded) =
-            (inner.div_ceil(width), if inner == 1 { length } else { length * columns::Strip::pitch(width) });
+        let (strips, padded) = (
+            inner.div_ceil(width),
+            if inner == 1 {
+                rows::together(length) * length.next_multiple_of(MAX_LANES)
+            } else {
+                length * columns::Strip::pitch(width)
+            },
+        );
         let kept =
             if y.is_none() && !log && padded <= MOST_KEPT { padded.next_multiple_of(MAX_LANES) } else { 0 };
 

@@ -7,8 +7,8 @@ use polyop_handle::Element;
 use super::{gradient, of_sum, result, summed};
 use crate::{
     simd::{
-        Arithmetic, At, Lane, Many, Store, Vector, WAYS, each_vector, fill, math::exp_of_negative, sum_lanes,
-        sum_run,
+        Arithmetic, At, Lane, MAX_LANES, Many, Store, Vector, WAYS, each_vector, fill, math::exp_of_negative,
+        sum_lanes, sum_run,
     },
     span::{Span, SpanMut},
 };
@@ -71,7 +71,16 @@ fn sum_exponentials<V: Vector, T: Element>(
 /// Rows up to this long are fetched while the one before is computed. Longer ones would push that out of the cache.
 const FETCHED: usize = 8 << 10;
 
-/// `kept` holds a row's exponentials, unless it is empty.
+/// Short rows go through each pass together, so that one's latencies hide behind the others'.
+const MOST_TOGETHER: usize = 16;
+const TOGETHER_ELEMENTS: usize = 4096;
+
+/// The rows of `len` elements that do.
+pub(super) fn together(len: usize) -> usize {
+    (TOGETHER_ELEMENTS / len).clamp(1, MOST_TOGETHER)
+}
+
+/// `kept` holds the exponentials of rows that go [`together`], unless it is empty.
 pub(super) fn forward<V: Vector, T: Element>(
     rows: Range<usize>,
     len: usize,
@@ -81,55 +90,61 @@ pub(super) fn forward<V: Vector, T: Element>(
     out: SpanMut<'_, T>,
     store: Store,
 ) {
-    let largest_of = |row: usize| {
+    let (most, pitch) = (together(len), len.next_multiple_of(MAX_LANES));
+    let ahead = if len <= FETCHED { most * len } else { 512 };
+    for first in rows.clone().step_by(most) {
+        let count = most.min(rows.end - first);
+        let (x, out) = (input.slice(first * len, count * len), out.slice(first * len, count * len));
+        // A result that is lanes, and is bound for the cache, holds its own exponentials.
+        let own = out.as_type().filter(|_| !log && store == Store::Cached);
+        let kept_of = move |row: usize| match own {
+            Some(own) => own.slice(row * len, len),
+            None if kept.len() == 0 => kept,
+            None => kept.slice(row * pitch, len),
+        };
+        let [mut maxima, mut sums] = [[V::Scalar::of(0); MOST_TOGETHER]; 2];
         V::vectorize(
             #[inline(always)]
-            move || largest::<V, T>(input.slice(row * len, len)),
-        )
-    };
-    let mut next = largest_of(rows.start);
-    for row in rows.clone() {
-        let (x, out, largest) = (input.slice(row * len, len), out.slice(row * len, len), next);
-        // A result that is lanes, and is bound for the cache, holds its own exponentials.
-        let kept = out.as_type().filter(|_| !log && store == Store::Cached).unwrap_or(kept);
-        let ahead = if len <= FETCHED { len } else { 512 };
-        let sum = V::vectorize(
-            #[inline(always)]
-            move || {
-                sum_exponentials(
-                    x,
-                    V::splat(largest),
-                    kept,
-                    #[inline(always)]
-                    |at, count| {
-                        x.prefetch_run(at + ahead, count);
-                        kept.prefetch_run(at + 256, count);
-                    },
-                )
+            || {
+                for (row, maximum) in maxima[..count].iter_mut().enumerate() {
+                    *maximum = largest::<V, T>(x.slice(row * len, len));
+                }
+                for (row, sum) in sums[..count].iter_mut().enumerate() {
+                    let (x, kept) = (x.slice(row * len, len), kept_of(row));
+                    *sum = sum_exponentials(
+                        x,
+                        V::splat(maxima[row]),
+                        kept,
+                        #[inline(always)]
+                        |at, count| {
+                            x.prefetch_run(at + ahead, count);
+                            kept.prefetch_run(at + 256, count);
+                        },
+                    );
+                }
             },
         );
-        // The next maximum comes first, so that its latency and the sum's hide each other.
-        if row + 1 < rows.end {
-            next = largest_of(row + 1);
-        }
         V::vectorize(
             #[inline(always)]
             move || {
-                let (of_sum, len) = (of_sum(log, V::splat(sum)), out.len());
-                if kept.len() == 0 {
-                    each_vector::<V>(
-                        len,
-                        #[inline(always)]
-                        |at| result(log, V::load(x, at) - V::splat(largest), of_sum).store(out, at),
-                    );
-                } else {
-                    let kept = (*kept).slice(0, len);
-                    fill(
-                        out,
-                        store,
-                        #[inline(always)]
-                        move |at| V::load(kept, at) * of_sum,
-                    );
+                for row in 0..count {
+                    let (x, out, kept) = (x.slice(row * len, len), out.slice(row * len, len), kept_of(row));
+                    let (largest, of_sum) = (V::splat(maxima[row]), of_sum(log, V::splat(sums[row])));
+                    if kept.len() == 0 {
+                        each_vector::<V>(
+                            len,
+                            #[inline(always)]
+                            |at| result(log, V::load(x, at) - largest, of_sum).store(out, at),
+                        );
+                    } else {
+                        let kept = (*kept).slice(0, len);
+                        fill(
+                            out,
+                            store,
+                            #[inline(always)]
+                            move |at| V::load(kept, at) * of_sum,
+                        );
+                    }
                 }
             },
         );

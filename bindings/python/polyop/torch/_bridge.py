@@ -71,7 +71,7 @@ def _in_place(operator: _native.Operator) -> Callable[..., Any]:
 
 
 def _with_number(name: str, first: Any, second: Any, **kwargs: Any) -> Any:
-    """PyTorch's arithmetic on a Python number. Its own kernel can't be called with one, but its `out` form can."""
+    """ATen's kernel can't be called with a Python number, but its `out` form can."""
     if name.endswith("_"):
         return getattr(torch, name[:-1])(first, second, **kwargs, out=first)
     dtype = torch.result_type(first, second)

@@ -5,20 +5,19 @@ use polyop_ops::normalization::Forward;
 
 use super::{
     load_or,
-    measure::{measure, plain_sums, sum_rows},
+    measure::{AT_ONCE, measure_rows, plain_sums, sum_rows},
     target,
 };
 use crate::{
     activation::Epilogue,
-    normalization::{Plan, inverse_spread, lost_by_rounding},
+    normalization::{Plan, inverse_spread, lost_by_rounding, round},
     simd::{Arithmetic, At, Many, Store, Vector, each_vector, fill_fetching},
     span::{Shared, Span, SpanMut},
     stretches::{slice, source},
 };
 
-/// The elements that the first-level cache keeps from one pass to the next, and the most rows that share a pass.
+/// The elements that the first-level cache keeps from one pass to the next.
 const CACHED: usize = 4096;
-const AT_ONCE: usize = 16;
 
 /// How far ahead a pass that both reads and writes asks for its lines.
 const AHEAD: usize = 512;
@@ -43,39 +42,47 @@ pub(crate) fn forward<V: Vector, T: Element>(
             let (input, parameters) = (source(input, out), parameters.map(|it| it.map(Span::new)));
             // SAFETY: each row has its own statistics.
             let saved = saved.each_ref().map(|it| it.as_ref().map(|it| unsafe { it.claim() }));
-            let measured = |row: usize, sums| {
-                let x = input.slice(row * len, len);
-                let (mean, variance) = measure::<V, T>(x, sums, plan.is_centered);
-                let invstd = inverse_spread(plan, variance, eps);
-                for (saved, value) in
-                    saved.into_iter().zip([mean, if saves_invstd { invstd } else { variance }])
-                {
-                    saved.inspect(|saved| saved.set(row, Element::from_f64(value)));
-                }
-                [mean, invstd, -lost_by_rounding::<V::Scalar>(mean, invstd)].map(Element::from_f64)
-            };
             let (at_once, mut sums, mut are_summed) =
                 ((CACHED / len).clamp(1, AT_ONCE), [[0.0; 2]; AT_ONCE], false);
             let count_from = |first: usize| at_once.min(rows.end - first);
             let from = |first: usize| input.slice(first * len, count_from(first) * len);
             for first in rows.clone().step_by(at_once) {
                 let (x, count, mut coefficients) =
-                    (from(first), count_from(first), [[Element::from_f64(0.0); 3]; AT_ONCE]);
+                    (from(first), count_from(first), [[Element::from_f64(0.0); AT_ONCE]; 3]);
                 match plan.is_centered {
                     _ if are_summed => {}
                     true => sum_rows::<V, T, true>(x, len, &mut sums[..count]),
                     false => sum_rows::<V, T, false>(x, len, &mut sums[..count]),
                 }
-                (0..count).for_each(|index| coefficients[index] = measured(first + index, sums[index]));
+                let [means, variances] = measure_rows::<V, T>(x, len, &sums[..count], plan.is_centered);
+                V::vectorize(
+                    #[inline(always)]
+                    || {
+                        let mut invstds = [0.0; AT_ONCE];
+                        for at in 0..count.min(AT_ONCE) {
+                            invstds[at] = inverse_spread(plan, variances[at], eps);
+                            coefficients[0][at] = Element::from_f64(means[at]);
+                            coefficients[1][at] = Element::from_f64(invstds[at]);
+                            coefficients[2][at] =
+                                Element::from_f64(-lost_by_rounding::<V::Scalar>(means[at], invstds[at]));
+                        }
+                        for (saved, values) in
+                            saved.into_iter().zip([&means, if saves_invstd { &invstds } else { &variances }])
+                        {
+                            round(&values[..count], saved.map(|saved| saved.slice(first, count)));
+                        }
+                    },
+                );
 
                 let some = Rows::<V, T> {
                     x,
                     out: out.slice(first * len, x.len()),
                     len,
-                    coefficients: &coefficients[..count],
+                    count,
+                    coefficients: &coefficients,
                 };
                 are_summed = V::NATIVE
-                    && at_once == 1
+                    && first + count < rows.end
                     && is_identity
                     && plan.store == Store::Cached
                     && parameters.map(|it| it.is_some()) == [true, plan.is_centered];
@@ -104,8 +111,9 @@ struct Rows<'a, V: Vector, T> {
     x: Span<'a, T>,
     out: SpanMut<'a, T>,
     len: usize,
+    count: usize,
     /// The center, slope and shift of each.
-    coefficients: &'a [[V::Scalar; 3]],
+    coefficients: &'a [[V::Scalar; AT_ONCE]; 3],
 }
 
 impl<V: Vector, T: Element> Rows<'_, V, T> {
@@ -116,15 +124,17 @@ impl<V: Vector, T: Element> Rows<'_, V, T> {
         [gamma, beta]: [Option<Span<'_, V::Scalar>>; 2],
         epilogue: Epilogue,
     ) {
-        let Self { x: all, out, len, coefficients } = self;
+        let Self { x: all, out, len, count, coefficients: [centers, slopes, shifts] } = self;
         V::vectorize(
             #[inline(always)]
             move || {
                 let gamma = if USUAL { Some(gamma.expect("it is usual").slice(0, len)) } else { gamma };
                 let beta = if USUAL { BETA.then(|| beta.expect("it is there").slice(0, len)) } else { beta };
-                for (row, &[center, slope, shift]) in coefficients.iter().enumerate() {
-                    let (x, [center, slope, shift]) =
-                        (all.slice(row * len, len), [V::splat(center), V::splat(slope), V::splat(shift)]);
+                for row in 0..count {
+                    let (x, [center, slope, shift]) = (
+                        all.slice(row * len, len),
+                        [V::splat(centers[row]), V::splat(slopes[row]), V::splat(shifts[row])],
+                    );
                     // It fetches the rows that are measured next.
                     let (out, upcoming) = (out.slice(row * len, len), Some((x, all.len())));
                     let value = {
@@ -144,7 +154,7 @@ impl<V: Vector, T: Element> Rows<'_, V, T> {
         );
     }
 
-    /// Writes usual, long rows, which have a beta if they are `CENTERED`, and in the same loop takes the sums of the `next` ones. A
+    /// Writes usual rows, which have a beta if they are `CENTERED`, and in the same loop takes the sums of the `next` ones. A
     /// pass of their own would leave the path to the outer caches idle.
     #[inline(never)]
     fn write_and_sum<const CENTERED: bool>(
@@ -163,14 +173,15 @@ impl<V: Vector, T: Element> Rows<'_, V, T> {
                 false => x * A::splat(slope) * gamma,
             }
         }
-        let Self { x, out, len, coefficients } = self;
+        let Self { x, out, len, count, coefficients: [centers, slopes, shifts] } = self;
         V::vectorize(
             #[inline(always)]
             move || {
                 let (gamma, beta, step) = (gamma.slice(0, len), beta.slice(0, len), Many::<V>::LANES);
-                for (row, (&own, sums)) in coefficients.iter().zip(sums).enumerate() {
+                for (row, sums) in sums[..count].iter_mut().enumerate() {
+                    let own = [centers[row], slopes[row], shifts[row]];
                     let (x, out) = (x.slice(row * len, len), out.slice(row * len, len));
-                    // The last rows have none after them, and sum themselves for nothing.
+                    // The last rows may have none after them, and then sum themselves for nothing.
                     let next = if row * len < next.len() { next.slice(row * len, len) } else { x };
                     *sums = plain_sums::<V, T, CENTERED>(
                         next,

@@ -60,13 +60,35 @@ pub(super) fn sum_rows<V: Vector, T: Element, const CENTERED: bool>(
     );
 }
 
-/// The mean and the biased variance of a row with these plain sums; or if it is not centered, 0 and the mean square.
-#[inline(always)]
-pub(super) fn measure<V: Vector, T: Element>(
+/// The most rows that are measured together.
+pub(super) const AT_ONCE: usize = 32;
+
+/// The means and the biased variances of rows with these plain sums; or if they are not centered, 0 and the mean squares.
+pub(super) fn measure_rows<V: Vector, T: Element>(
     x: Span<'_, T>,
-    sums: [f64; 2],
+    len: usize,
+    sums: &[[f64; 2]],
     is_centered: bool,
-) -> (f64, f64) {
+) -> [[f64; AT_ONCE]; 2] {
+    let ([mut means, mut variances], mut are_usual) = ([[0.0; AT_ONCE]; 2], true);
+    V::vectorize(
+        #[inline(always)]
+        || {
+            for ((mean, variance), &sums) in means.iter_mut().zip(&mut variances).zip(sums) {
+                let is_near;
+                (*mean, *variance, is_near) = settle(sums, len as f64);
+                are_usual &= is_near & variance.is_finite();
+            }
+        },
+    );
+    for (row, &sums) in sums.iter().enumerate().filter(|_| !are_usual) {
+        (means[row], variances[row]) = measure::<V, T>(x.slice(row * len, len), sums, is_centered);
+    }
+    [means, variances]
+}
+
+/// The same for one row, whatever it holds.
+fn measure<V: Vector, T: Element>(x: Span<'_, T>, sums: [f64; 2], is_centered: bool) -> (f64, f64) {
     let n = x.len() as f64;
     let (mut mean, mut variance, is_near) = settle(sums, n);
     // Rows are usually centered near 0. Where they are not, the first pass has found a better center.

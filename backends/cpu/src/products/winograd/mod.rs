@@ -14,10 +14,10 @@ use super::{
     block::{Block, even_size, piece, pieces, pitch, room},
     finish::{Results, Tile, finishing_room},
     gather::{gather, spare_room},
-    job::Setting,
     matrix::Matrices,
     microkernel::{Panels, evenly, multiply, width},
     packing::Packing,
+    setting::Setting,
     tiles::sums_room,
     upcoming::Upcoming,
 };
@@ -135,13 +135,15 @@ impl Winograd {
 
     /// The squares of a strip, the strips of a task, and the filters of a task.
     fn shares(&self, width: usize, threads: usize) -> [usize; 3] {
-        let most = (MOST_LANES / self.channels).clamp(12, MOST_SQUARES);
+        // Many threads are better off with a few squares each than with none.
+        let work = self.groups * self.strips(1) * self.filters.div_ceil(width);
+        let most = (MOST_LANES / self.channels).clamp(12, MOST_SQUARES).min((work / threads).max(5));
         let strip = even_size(self.plane[1].div_ceil(4), most.min(24), 1);
         let strips = self.strips(strip);
         // The tasks are a multiple of the threads, unless that leaves too few squares to pay for reading the weights.
         let tasks = strips.div_ceil(most / strip);
         let more = (self.groups * tasks).next_multiple_of(threads).div_ceil(self.groups);
-        let together = strips.div_ceil(more).max(12_usize.div_ceil(strip).min(strips.div_ceil(tasks)));
+        let together = strips.div_ceil(more).max(most.min(12).div_ceil(strip).min(strips.div_ceil(tasks)));
         let idle = threads.div_ceil(self.groups * strips.div_ceil(together));
         [strip, together, even_size(self.filters, self.filters.div_ceil(idle), width)]
     }

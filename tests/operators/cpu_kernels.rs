@@ -1,0 +1,99 @@
+//! Problems that reach the CPU's specialized kernels, which generated cases seldom do, and how large ones are shared out.
+
+use std::sync::mpsc;
+
+use polyop::{Config, Device, Handle, Threads, registry};
+use polyop_conformance::Case;
+
+use crate::{conform, everywhere};
+
+fn conforms(line: &str, seeds: u64) {
+    conform(everywhere(line).into_iter().filter(|it| it.0.device() == Device::Cpu), seeds);
+}
+
+/// Forward with all that can be fused, and backward.
+fn convolves(
+    layout: &str,
+    [channels, filters, groups]: [usize; 3],
+    [height, width]: [usize; 2],
+    [kernel, stride]: [usize; 2],
+) {
+    let narrow = |size: usize| (size + kernel / 2 * 2 - kernel) / stride + 1;
+    let out = format!("f32:2x{filters}x{}x{}{layout}", narrow(height), narrow(width));
+    let common = format!(
+        "input=f32:2x{channels}x{height}x{width}{layout} groups={groups} strides={stride} padding_begin={0} padding_end={0} weight=f32:{filters}x{1}x{kernel}x{kernel}",
+        kernel / 2,
+        channels / groups,
+    );
+    conforms(&format!("conv {common}:constant bias=f32:{filters} residual={out} activation=relu"), 2);
+    conforms(&format!("conv_backward {common} grad_output={out}"), 2);
+}
+
+#[test]
+fn depthwise_windows_of_every_shape_slide_over_whole_and_partial_vectors() {
+    for windows in [[2, 1], [3, 1], [5, 1], [7, 1], [3, 2], [5, 2], [7, 2]] {
+        convolves(":channels_last", [53; 3], [9, 23], windows);
+    }
+    convolves(":channels_last", [16; 3], [5, 300], [3, 1]);
+    convolves("", [40; 3], [7, 7], [3, 1]);
+}
+
+#[test]
+fn patches_cover_tiles_that_end_inside_a_row_a_plane_or_the_channels() {
+    for layout in ["", ":channels_last"] {
+        convolves(layout, [3, 20, 1], [40, 310], [3, 2]);
+        convolves(layout, [48, 48, 3], [13, 15], [3, 2]);
+        convolves(layout, [256, 17, 1], [9, 40], [5, 2]);
+        convolves(layout, [24, 40, 1], [23, 23], [1, 1]);
+    }
+}
+
+#[test]
+fn one_window_over_the_whole_input_has_the_gradients_of_an_inner_product() {
+    crate::conforms("conv_backward grad_output=f32:3x20x1x1 input=f32:3x5x4x7 weight=f32:20x5x4x7", 2);
+}
+
+#[test]
+fn sliced_and_broadcast_elements_need_no_workspace() {
+    for line in [
+        "add self=f32:3x40x9x11:7920,1,880,80 other=f32:3x40x1x1",
+        "mul self=bf16:3x5x300x7 other=bf16:3x5x1x1",
+        "div self=f32:2x3x70x70:channels_last other=f32:3x1x1",
+        "sub self=f32:9x700:-1500,2 other=f32:9x1",
+        "gelu self=f16:70x100:300,1",
+        "threshold_backward grad_output=f32:3x50x7x7:50,1,0,0 self=f32:3x50x7x7 threshold=0",
+    ] {
+        conforms(line, 4);
+        let plan = registry().make(&registry().parse(line, Device::Cpu).unwrap(), &Config::new()).unwrap();
+        let is_widened = line.contains("f16") && polyop::isa_levels().unwrap().len() == 1;
+        assert!(plan.workspace_size_in_bytes() == 0 || is_widened, "{line}");
+    }
+}
+
+#[test]
+fn maxima_of_halves_and_with_indices_meet_special_values() {
+    for windows in ["kernel_size=2", "kernel_size=3 stride=2 padding=1"] {
+        for input in ["bf16:1x45x7x9:channels_last", "f16:1x45x7x9:channels_last", "f32:1x3x9x71"] {
+            conforms(&format!("max_pool2d self={input} {windows}"), 12);
+            conforms(&format!("max_pool2d_with_indices self={input} {windows}"), 12);
+        }
+    }
+}
+
+/// `cargo bench --bench cores` shows how even the tasks are.
+#[test]
+fn every_large_layer_has_a_task_for_at_least_half_of_64_threads() {
+    let (sender, steps) = mpsc::channel();
+    let mut handle = Handle::new();
+    handle.set_stream(Threads::imagined(64, move |tasks| _ = sender.send(tasks.len())).unwrap());
+    for line in include_str!("../../benches/workloads.txt").lines().filter(|line| !line.starts_with('#')) {
+        let case = Case::new(&registry().parse(line, Device::Cpu).unwrap(), 0).unwrap().tame();
+        let work = case.work();
+        // The largest would take long, and have smaller twins.
+        if (work.bytes > 4 << 20 || work.flops > 200 << 20) && work.bytes < 48 << 20 {
+            case.tensors(registry()).unwrap().call(registry(), &handle, &Config::new()).unwrap();
+            let most = steps.try_iter().max().unwrap_or(1);
+            assert!(most >= 32, "{most} tasks for {line}");
+        }
+    }
+}
