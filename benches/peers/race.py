@@ -33,7 +33,7 @@ class Race:
             "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
         }
         # oneDNN may need a newer C++ runtime than the system's, and keeps one beside it.
-        runtime = {"LD_LIBRARY_PATH": str(Path(os.environ["DNNL_LIBRARY"]).parent)}
+        runtime: dict[str, str] = {"LD_LIBRARY_PATH": str(Path(os.environ["DNNL_LIBRARY"]).parent)}
         self.processes = {
             name: subprocess.Popen(
                 [sys.executable, "-m", "benches.peers.contenders", name, str(threads), str(seconds)],

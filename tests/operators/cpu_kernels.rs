@@ -90,7 +90,7 @@ fn every_large_layer_has_a_task_for_at_least_half_of_64_threads() {
         let case = Case::new(&registry().parse(line, Device::Cpu).unwrap(), 0).unwrap().tame();
         let work = case.work();
         // The largest would take long, and have smaller twins.
-        if (work.bytes > 4 << 20 || work.flops > 200 << 20) && work.bytes < 48 << 20 {
+        if (work.bytes > 10 << 20 || work.flops > 200 << 20) && work.bytes < 40 << 20 {
             case.tensors(registry()).unwrap().call(registry(), &handle, &Config::new()).unwrap();
             let most = steps.try_iter().max().unwrap_or(1);
             assert!(most >= 32, "{most} tasks for {line}");

@@ -86,6 +86,8 @@ fn test() -> Result<()> {
     environment.install_built_polyop()?;
     // Neither keeps two cores busy, so they run side by side, and pytest's report comes last.
     let mut pytest = environment.python("-m pytest -q");
+    // Several tests start a Python, and each would compile PyTorch again.
+    pytest.env_remove("PYTHONDONTWRITEBYTECODE");
     let (rust, python) = std::thread::scope(|scope| {
         let python = scope.spawn(|| pytest.envs(settings.clone()).output());
         (run(command("cargo", &format!("test {EVERYTHING}")).envs(settings.clone())), python.join())

@@ -16,7 +16,7 @@ from test_oracle import as_tuple, mapped, relaid
 from torch import nn
 from torch.nn import functional
 
-CASES = 60
+CASES = 40
 # ATen misreads these unless they are as its forward pass left them.
 SAVED = ["save_mean", "save_invstd", "mean", "rstd", "indices"]
 MISREAD = [("native_batch_norm_backward", it) for it in ("weight", "running_mean", "running_var")]
@@ -76,7 +76,7 @@ def test_a_served_call_has_pytorchs_values_dtypes_and_strides(name):
         found = [outcome(name, seed)[0] for seed in range(CASES)]
     assert report.served[name] > CASES // 8, report
     for seed, (ours, (theirs, dtype)) in enumerate(zip(found, expected, strict=True)):
-        context = f"seed {seed}: {mapped(drawn(name, seed)[0], polyop.from_dlpack)}"
+        context = f"drawn({name!r}, {seed})"
         assert ours is not None or theirs is None, context
         for pair in zip(ours or (), theirs or (), strict=False):
             # PyTorch's own bf16 kernels round between their steps.

@@ -128,7 +128,9 @@ def llama(weights, tokens, is_tied):
         y = normalize(f"{name}post_attention_layernorm", x)
         gate, up = (project(f"{name}mlp.{it}_proj", y, 70) for it in ("gate", "up"))
         x = x + project(f"{name}mlp.down_proj", functional.silu(gate) * up, 48)
-    return project("model.embed_tokens" if is_tied else "lm_head", normalize("model.norm", x)[-1], 50)
+    # With a weight around 1, a tied head would mostly give the last token again.
+    x = functional.rms_norm(x[-1], [48], weights.of("model.norm.weight", 48), 1e-5)
+    return project("model.embed_tokens" if is_tied else "lm_head", x, 50)
 
 
 @pytest.mark.parametrize("device", polyop.devices())

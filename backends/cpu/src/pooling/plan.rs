@@ -154,11 +154,11 @@ impl Split {
             // Whole cache lines and whole vectors, where there are that many.
             even(sizes[2], shared).next_multiple_of(4 * MAX_LANES).min(most).min(sizes[2])
         });
-        // Each piece of a row has its ends to pay for.
+        // Each piece of a row has its ends to pay for, unless a pixel is long itself.
         let columns = even(
             sizes[1],
             (elements / channels)
-                .max(MAX_LANES.min(sizes[1] * sizes[0] / ENOUGH_TASKS))
+                .max(MAX_LANES.min(sizes[1] * sizes[0] / ENOUGH_TASKS).min(2048 / channels))
                 .max(MAX_LANES / channels)
                 .min(most_columns),
         );

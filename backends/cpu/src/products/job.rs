@@ -13,7 +13,7 @@ use super::{
     setting::Setting,
     sliding::Sliding,
 };
-use crate::threads::MANY_THREADS;
+use crate::{simd::MAX_LANES, threads::MANY_THREADS};
 
 #[derive(Clone, Debug)]
 pub(super) enum Method {
@@ -260,7 +260,7 @@ impl Job {
         let ([_, depth, columns], stride) = (job.sizes(), lanes.strides[Role::Left]);
         // Small products have room for more lanes.
         let most = (8192 / job.rows.max(job.depth)).clamp(96, 256);
-        job.tile = [1024, even_size(job.columns, most, setting.lanes)];
+        job.tile = [1024, even_size(job.columns, most, MAX_LANES)];
         let (a, b) = (&job.left, &job.right);
         let is_whole = stride == 1 && job.columns.is_multiple_of(setting.lanes);
         job.reads_right_in_place = b.is_plain() && b.rows.is_contiguous();
@@ -371,7 +371,7 @@ impl Job {
             Method::Dots => (self.columns.div_ceil(16), 16384),
             Method::Lanes(_) => (self.rows.div_ceil(16) * self.columns.div_ceil(64), 1024),
             Method::Sliding(_) => (self.columns.div_ceil(64), 1024),
-            Method::Bands(_) => return self,
+            Method::Bands(_) => (1, usize::MAX),
         };
         let parts = MANY_THREADS.div_ceil(self.groups * tiles).min(self.depth / least).max(1);
         self.part = self.blocks.count().div_ceil(parts);

@@ -59,7 +59,7 @@ impl Job {
         let units = match &self.method {
             Method::Blocks => [ROWS, width],
             Method::Dots => [8, STREAMS],
-            Method::Lanes(_) => [7, MAX_LANES.min(self.tile[1])],
+            Method::Lanes(_) => [7, MAX_LANES],
             Method::Sliding(it) => [if it.sums_windows { self.rows } else { it.unit }, 2 * MAX_LANES],
             Method::Bands(bands) => [ROWS, if bands.width < self.columns { bands.width } else { width }],
         };
