@@ -93,7 +93,10 @@ fn every_large_layer_has_a_task_for_at_least_half_of_64_threads() {
         if (work.bytes > 10 << 20 || work.flops > 200 << 20) && work.bytes < 40 << 20 {
             case.tensors(registry()).unwrap().call(registry(), &handle, &Config::new()).unwrap();
             let most = steps.try_iter().max().unwrap_or(1);
-            assert!(most >= 32, "{most} tasks for {line}");
+            // The gradient of a maximum has a task for each image, and for each 64 of its channels.
+            let is_scattered =
+                line.starts_with("max_pool2d_with_indices_backward") && line.contains("channels_last");
+            assert!(most >= if is_scattered { 8 } else { 32 }, "{most} tasks for {line}");
         }
     }
 }

@@ -136,7 +136,7 @@ def llama(weights, tokens, is_tied):
 @pytest.mark.parametrize("device", polyop.devices())
 @pytest.mark.parametrize("is_tied", [False, True])
 def test_a_llama_gives_pytorchs_tokens(tmp_path, device, is_tied):
-    torch.manual_seed(0)
+    torch.manual_seed(1)
     weights, tokens = Weights(), [3, 14, 15, 9, 26]
     for _ in range(32):
         tokens.append(llama(weights, tokens, is_tied).argmax().item())

@@ -36,8 +36,6 @@ enum Kernel {
 pub(crate) struct Backward {
     plan: Plan,
     split: Split,
-    /// For a team that has more threads than that has tasks.
-    finer: Option<Split>,
     kernel: Kernel,
     store: Store,
 }
@@ -95,10 +93,7 @@ impl Backward {
         [grad_output, grad_input]
             .into_iter()
             .for_each(|tensor| tensor.require(plan.dtype, plan.layout_of(tensor)));
-        let is_divisible =
-            matches!(kernel, Kernel::Scatter(ring) if ring.holds_windows) && plan.channels > MAX_LANES;
-        let finer = is_divisible.then(|| Split::of_images(&plan, MAX_LANES));
-        Ok(Self { plan, split, finer, kernel, store })
+        Ok(Self { plan, split, kernel, store })
     }
 
     pub(super) fn run(
@@ -108,7 +103,7 @@ impl Backward {
         grad_input: ViewMut<'_>,
         context: Context<'_>,
     ) -> Result<()> {
-        let team = Team::of(context.stream, self.finer.as_ref().unwrap_or(&self.split).tasks())?;
+        let team = Team::of(context.stream, self.split.tasks())?;
         simd::dispatch(
             self.plan.isa,
             self.plan.dtype,
@@ -131,8 +126,7 @@ impl Generic for Call<'_> {
     const WAITS_FOR_MEMORY: bool = true;
 
     fn run<V: Vector, T: Element>(mut self) -> Result<()> {
-        let Backward { ref plan, ref split, ref finer, kernel, store } = *self.backward;
-        let split = finer.as_ref().filter(|_| self.team.size() > split.tasks()).unwrap_or(split);
+        let Backward { ref plan, ref split, kernel, store } = *self.backward;
         let (dy, grad_input) = (self.grad_output.as_slice::<T>()?, self.grad_input.as_mut_slice::<T>()?);
         if dy.is_empty() {
             grad_input.fill(T::zeroed());
