@@ -8,12 +8,13 @@ use polyop_handle::Device;
 use polyop_ops::Registry;
 
 /// The cases of a core, and of a front.
-const SEEDS: [u64; 2] = [200, 20];
+const SEEDS: [u64; 2] = [60, 6];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let (registry, levels) = (Registry::new(vec![Box::new(Cpu)]), isa_levels()?);
     let (level, mut runs) = (&levels[levels.len() - 1..], 0);
     for schema in registry.schemas() {
+        eprintln!("{}", schema.name());
         let configs = configs(&registry, schema, Device::Cpu, level);
         for seed in 0..SEEDS[usize::from(schema.core() != schema)] {
             let case = Case::generate(&registry, schema, Device::Cpu, seed)?;

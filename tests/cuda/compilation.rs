@@ -23,9 +23,11 @@ fn every_variant_compiles_without_warnings_or_spills() {
     for source in variants(&machine(1)).iter().map(Source::of) {
         files.entry(source.file.clone()).or_default().push(source);
     }
-    let batches = files.values().flat_map(|sources| sources.chunks(16));
+    // sm_80 takes the same code as sm_90 does, so a file's first batch is enough for it.
+    let architectures = |index: usize| [75, 90].into_iter().chain((index == 0).then_some(80));
+    let batches = files.values().flat_map(|sources| sources.chunks(16).enumerate());
     let jobs: Vec<_> =
-        batches.flat_map(|batch| [75, 80, 90].map(|architecture| (batch, architecture))).collect();
+        batches.flat_map(|(index, batch)| architectures(index).map(move |it| (batch, it))).collect();
     let faults = jobs.into_par_iter().with_max_len(1).map(|(batch, architecture)| {
         let log = nvrtc.compile(batch, architecture).unwrap_or_else(|error| panic!("{error}")).log;
         assert!(!log.contains("warning"), "{log}");

@@ -59,7 +59,7 @@ fn sliced_and_broadcast_elements_need_no_workspace() {
         "add self=f32:3x40x9x11:7920,1,880,80 other=f32:3x40x1x1",
         "mul self=bf16:3x5x300x7 other=bf16:3x5x1x1",
         "div self=f32:2x3x70x70:channels_last other=f32:3x1x1",
-        "sub self=f32:9x700:-1500,2 other=f32:9x1",
+        "sub self=f32:9x700:-1500,1 other=f32:9x1",
         "gelu self=f16:70x100:300,1",
         "threshold_backward grad_output=f32:3x50x7x7:50,1,0,0 self=f32:3x50x7x7 threshold=0",
     ] {

@@ -37,8 +37,7 @@ impl Operator<ops::Binary> for Binary {
             Some(strided) => {
                 let [a, b] = [it.a.broadcast_to(layout.shape())?, it.b.broadcast_to(layout.shape())?];
                 let (run, outer) = Dim::merged_in_order(layout.outermost_first().rev(), &a, &b);
-                let is_plain = [run.from, run.to].iter().all(|stride| (0..=1).contains(stride));
-                match is_plain && run.size >= SHORT_RUN.min(layout.len()) {
+                match run.size >= SHORT_RUN.min(layout.len()) {
                     true => ([run].into_iter().chain(outer).collect(), Vec::new()),
                     false => (Vec::new(), strided),
                 }

@@ -26,13 +26,13 @@ pub(super) struct Strided {
 }
 
 impl Strided {
-    /// If all can be read as they are: none is in place with gaps, or is transposed, which `copy` does better.
+    /// If all can be read as they are: none is in place with gaps, or has them inside a run, which `copy` does better.
     pub(super) fn all(isa: Isa, inputs: &[&mut Operand], out: &Layout) -> Result<Option<Vec<Self>>> {
         let mut all = Vec::new();
         for input in inputs {
             let (run, outer) = Dim::merged(&input.broadcast_to(out.shape())?, out);
             let is_stored = simd::storage(isa, input.dtype()) == input.dtype();
-            if !is_stored || run.from.unsigned_abs() > 4 || input.is_writable() && !input.is_dense() {
+            if !is_stored || !(0..=1).contains(&run.from) || input.is_writable() && !input.is_dense() {
                 return Ok(None);
             }
             let dims = [run].into_iter().chain(outer).chain([Dim::UNIT]).collect();

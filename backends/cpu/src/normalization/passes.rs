@@ -12,7 +12,7 @@ use super::{
 use crate::{
     activation::Epilogue,
     scratch::Scratch,
-    simd::{Store, Vector},
+    simd::Vector,
     span::{Shared, Span, SpanMut},
     threads::Team,
 };
@@ -221,9 +221,6 @@ impl<'a, V: Vector, T: Element> Group<'a, V, T> {
                 epilogue: *epilogue,
                 ahead: plan.ahead,
             };
-            // Of a tensor that is too large for the caches, they still hold what the first pass read last.
-            let part =
-                if plan.reduces && plan.store == Store::Streamed { parts.len() - 1 - part } else { part };
             let tile = plan.tile(*image, channels, parts.start + part);
             V::vectorize(
                 #[inline(always)]

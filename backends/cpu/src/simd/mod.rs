@@ -210,6 +210,7 @@ fn clamped<T: Element>(span: Span<'_, T>, first: usize, stride: usize) -> [T; MA
 pub(crate) trait Generic {
     type Output;
     /// If so, f16 makes do with AVX2's vectors on AVX-512, which shortens the build.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "there is one level"))]
     const WAITS_FOR_MEMORY: bool = false;
 
     fn run<V: Vector, T: Element>(self) -> Self::Output;
