@@ -33,14 +33,14 @@ class Race:
             "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
         }
         # oneDNN may need a newer C++ runtime than the system's, and keeps one beside it.
-        runtime: dict[str, str] = {"LD_LIBRARY_PATH": str(Path(os.environ["DNNL_LIBRARY"]).parent)}
+        runtime = settings | {"LD_LIBRARY_PATH": str(Path(os.environ["DNNL_LIBRARY"]).parent)}
         self.processes = {
             name: subprocess.Popen(
                 [sys.executable, "-m", "benches.peers.contenders", name, str(threads), str(seconds)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
-                env=settings | (runtime if name == "oneDNN" else {}),
+                env=runtime if name == "oneDNN" else settings,
             )
             for name in CONTENDERS
             # ONNX Runtime can't be held to a lower level of vector instructions.
