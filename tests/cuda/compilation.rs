@@ -23,8 +23,13 @@ fn every_variant_compiles_without_warnings_or_spills() {
     for source in variants(&machine(1)).iter().map(Source::of) {
         files.entry(source.file.clone()).or_default().push(source);
     }
-    // sm_80 takes the same code as sm_90 does, so a file's first batch is enough for it.
-    let architectures = |index: usize| [75, 90].into_iter().chain((index == 0).then_some(80));
+    // sm_80 takes the same code as sm_90 does, and sm_75 differs only in `intrinsics.cuh`. Some of each file's batches do for them.
+    let architectures = |index: usize| {
+        [(90, 1), (75, 3), (80, usize::MAX)]
+            .into_iter()
+            .filter(move |it| index.is_multiple_of(it.1))
+            .map(|it| it.0)
+    };
     let batches = files.values().flat_map(|sources| sources.chunks(16).enumerate());
     let jobs: Vec<_> =
         batches.flat_map(|(index, batch)| architectures(index).map(move |it| (batch, it))).collect();

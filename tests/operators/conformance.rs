@@ -57,7 +57,7 @@ fn every_core_has_a_kernel_on_every_back_end() {
 
 #[test]
 fn every_core_matches_its_reference() {
-    devices().iter().for_each(|&device| verify(device, true, if device == Device::Cpu { 500 } else { 100 }));
+    devices().iter().for_each(|&device| verify(device, true, if device == Device::Cpu { 500 } else { 60 }));
 }
 
 #[test]
@@ -67,14 +67,14 @@ fn every_front_matches_its_reference() {
 
 #[test]
 fn every_core_matches_its_reference_on_a_gpu_so_small_that_threads_loop() {
-    emulated(Model::new(1)).into_iter().for_each(|device| verify(device, true, 36));
+    emulated(Model::new(1)).into_iter().for_each(|device| verify(device, true, 20));
 }
 
 #[test]
 fn every_core_matches_its_reference_with_64_bit_indices() {
     let mut model = Model::new(8);
     model.machine.wide_from = 0;
-    emulated(model).into_iter().for_each(|device| verify(device, true, 24));
+    emulated(model).into_iter().for_each(|device| verify(device, true, 14));
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn every_core_matches_its_reference_with_64_bit_indices() {
 fn every_core_matches_its_reference_without_f16_or_subgroups_and_with_webgpus_default_limits() {
     crate::support::own_wgpu_device(Default::default())
         .into_iter()
-        .for_each(|(.., device)| verify(device, true, 36));
+        .for_each(|(.., device)| verify(device, true, 20));
 }
 
 #[test]

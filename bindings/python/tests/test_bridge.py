@@ -16,7 +16,7 @@ from test_oracle import as_tuple, mapped, relaid
 from torch import nn
 from torch.nn import functional
 
-CASES = 40
+CASES = 60
 # ATen misreads these unless they are as its forward pass left them.
 SAVED = ["save_mean", "save_invstd", "mean", "rstd", "indices"]
 MISREAD = [("native_batch_norm_backward", it) for it in ("weight", "running_mean", "running_var")]
