@@ -1,6 +1,6 @@
 //! Operators that find rows by indices in a tensor. On the CPU an index out of range is an error, before anything is written.
 
-use polyop_handle::{DType, Error, Layout, Result, View, ensure};
+use polyop_handle::{DType, Error, ErrorKind, Layout, Result, View, ensure};
 
 use crate::{Core, Operand, kinds::State, operator};
 
@@ -65,8 +65,10 @@ pub(super) fn check_indices(indices: &Operand, shape: &[usize]) -> Result<()> {
 /// An element of the tensor `name`, which must be below `count`.
 #[inline]
 pub fn checked_index(name: &str, index: i64, count: usize) -> Result<usize> {
-    let refused =
-        || Error::invalid(name, format_args!("has {index}, but must be at least 0 and below {count}"));
+    let refused = || {
+        let complaint = format_args!("has {index}, but must be at least 0 and below {count}");
+        Error::new(ErrorKind::IndexOutOfRange, name, complaint)
+    };
     usize::try_from(index).ok().filter(|&index| index < count).ok_or_else(refused)
 }
 
