@@ -145,7 +145,7 @@ def _install(stack: ExitStack) -> None:
     library = torch.library.Library("aten", "IMPL")
     stack.callback(library._destroy)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        warnings.filterwarnings("ignore", "(?s).*Overriding a .* registered kernel")
         for overload, key, kernel in kernels:
             library.impl(overload, kernel, key, with_keyset=True)
     _native.borrow_openmp(_openmp())
