@@ -142,7 +142,7 @@ impl<T: Element> Kernel<'_, T> {
                         &taps,
                         len,
                         #[inline(always)]
-                        move |index, sum| sum.mul_add(weight, k).store(bases, index),
+                        move |at, sum| sum.mul_add(weight, k).store(bases, at.index),
                     );
                 }
             },
@@ -171,34 +171,43 @@ impl<T: Element> Kernel<'_, T> {
     }
 
     fn forward<V: Vector>(self, range: Range<usize>, lanes: SpanMut<'_, V::Scalar>, out: SpanMut<'_, T>) {
-        let (len, is_usual) = (out.len(), self.beta == USUAL_BETA);
-        let ahead = CHUNK
-            + self
-                .windows
-                .axes
-                .iter()
-                .filter(|axis| axis.length > 1)
-                .map(|axis| axis.inner * self.windows.reach[1])
-                .sum::<usize>();
         self.measure::<V>(range.clone(), lanes);
-        if !is_usual {
-            self.raise::<V>(len, *lanes, lanes);
-        }
+        self.raise::<V>(out.len(), *lanes, lanes);
         V::vectorize(
             #[inline(always)]
             move || {
-                let (x, lanes) = (self.x.slice(range.start, len), (*lanes).slice(0, len));
+                let x = self.x.slice(range.start, out.len());
                 each_vector::<V>(
-                    len,
+                    out.len(),
                     #[inline(always)]
-                    move |at| {
-                        // The divider sets the pace, and leaves time to fetch for the next chunk.
-                        x.prefetch(at.index + ahead);
-                        out.prefetch(at.index + CHUNK / 2);
-                        let (x, lanes) = (V::load(x, at), V::load(lanes, at));
-                        if is_usual { x / usual_divisor(lanes) } else { x * lanes }.store(out, at);
-                    },
+                    move |at| (V::load(x, at) * V::load(*lanes, at.index)).store(out, at),
                 )
+            },
+        );
+    }
+
+    /// With the [`USUAL_BETA`], in one pass. The divider sets the pace, and leaves time for the sums and for fetching.
+    #[inline(never)]
+    fn usual_forward<V: Vector>(self, range: Range<usize>, out: SpanMut<'_, T>) {
+        V::vectorize(
+            #[inline(always)]
+            move || {
+                let (weight, k) = (all::<V>(self.weight), all::<V>(self.k));
+                for (segment, taps) in segments(self.windows, self.windows.reach, range.clone()) {
+                    let (len, ahead) = (segment.len(), taps.end() - segment.start + CHUNK / 2);
+                    let (x, out) = (self.x.slice(segment.start, len), out.slice(segment.start, len));
+                    simd::sum_squares::<V, T>(
+                        self.x,
+                        &taps,
+                        len,
+                        #[inline(always)]
+                        move |at, sum| {
+                            x.prefetch(at.index + ahead);
+                            out.prefetch(at.index + CHUNK / 2);
+                            (V::load(x, at) / usual_divisor(sum.mul_add(weight, k))).store(out, at)
+                        },
+                    );
+                }
             },
         );
     }
@@ -279,6 +288,9 @@ impl Generic for Call<'_, '_, '_> {
                 Kernel { windows, x: Span::new(x), weight: alpha / windows.count, beta, k },
                 Scratch::take(),
             );
+            if dy.is_none() && beta == USUAL_BETA {
+                return kernel.usual_forward::<V>(range, out);
+            }
             let lanes = scratch.arrays::<V::Scalar, 3>(CHUNK + MAX_LANES).map(SpanMut::new);
             for first in range.clone().step_by(CHUNK) {
                 let chunk = first..range.end.min(first + CHUNK);

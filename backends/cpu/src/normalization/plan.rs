@@ -215,7 +215,8 @@ impl Plan {
     pub(super) fn prefers_whole_groups(&self, threads: usize) -> bool {
         let busy = |tasks: usize| tasks as f64 / tasks.next_multiple_of(threads) as f64;
         // Sharing a group costs two joins. Threads that take strips of the same rows fight over the lines where they meet.
-        let handicap = if self.walk == Walk::Columns && self.parts() >= threads { 1.15 } else { 0.85 };
+        let has_strips = self.walk == Walk::Columns && self.group_channels < self.channels;
+        let handicap = if has_strips && self.parts() >= threads { 1.15 } else { 0.85 };
         threads == 1 || busy(self.groups()) >= handicap * busy(self.parts())
     }
 

@@ -172,10 +172,10 @@ impl Job {
             && along == 1
             && (self.rows <= 64 || apart.unsigned_abs() <= 256);
         // A block that the task gathers has to share the cache with where it comes from.
-        let (terms, [rows, columns]) = if is_unpacked {
-            (3 * TERMS / 4, TILES[1])
-        } else {
-            (if setting.has_large_panels() { 2 * TERMS } else { TERMS }, TILES[0])
+        let (terms, [rows, columns]) = match (is_unpacked, setting.has_large_panels()) {
+            (true, _) => (3 * TERMS / 4, TILES[1]),
+            (false, true) => (2 * TERMS, TILES[0]),
+            (false, false) => (TERMS, [2 * TILES[0][0], TILES[0][1]]),
         };
         // Sums of ones are a bias's gradient. Its terms are often equal, and so all round one way.
         let terms = if self.left.tensor.is_none() { terms.min(96) } else { terms };

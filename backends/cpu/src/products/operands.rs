@@ -180,7 +180,9 @@ impl Job {
         upcoming: &mut Upcoming<'_>,
     ) -> (Sink<'a, V::Scalar>, bool) {
         let (tile, ends) = (&turn.share.tile, turn.terms.end == self.depth && turn.share.terms.start == 0);
-        let may = ends && !self.has_pairs && (call.finish.store == Store::Cached || self.depth >= FEW_TERMS);
+        // A sliding kernel asks for its lines in good time.
+        let hides_stores = self.depth >= FEW_TERMS || matches!(self.method, Method::Sliding(_));
+        let may = ends && !self.has_pairs && (call.finish.store == Store::Cached || hides_stores);
         // SAFETY: tasks have tiles of their own, and no two results of a product share a place.
         let tensors = (&call.inputs, unsafe { call.out.claim() });
         let direct =

@@ -19,12 +19,16 @@ use super::{
     upcoming::Upcoming,
 };
 use crate::{
+    machine,
     simd::{Lane, Vector},
-    span::{Span, opaque},
+    span::{Span, opaque, prefetch},
 };
 
 /// The windows of a strip. With the taps of the widest kernel and a pixel, they take 15 of 16 registers.
 const WINDOWS: usize = 7;
+
+/// The lanes of a cache line.
+const LINE: usize = 16;
 
 /// The most rows of taps.
 const TAP_ROWS: usize = 32;
@@ -254,6 +258,18 @@ impl<S: Lane> Run<'_, S> {
         )
     }
 
+    /// Asks for `len` lanes of the pixels that the strip after the one at `pixel` will be the first to read. A strip goes through
+    /// its pixels in an order that the CPU can't foresee.
+    #[inline(always)]
+    fn fetch_next_strip<const TAPS: usize, const STRIDE: usize>(&self, pixel: *const S, len: usize) {
+        for &(offset, _) in self.tap_rows.iter().rev().take(STRIDE) {
+            for at in (0..WINDOWS * STRIDE).map(|at| (WINDOWS * STRIDE + TAPS - 1 + at) as isize) {
+                let first = pixel.wrapping_offset(offset + at * self.step);
+                (0..len.div_ceil(LINE)).for_each(|line| prefetch(first.wrapping_add(line * LINE)));
+            }
+        }
+    }
+
     /// Each window's sum over its taps.
     #[inline(never)]
     fn sum_taps<V: Vector<Scalar = S>, const TAPS: usize, const STRIDE: usize>(&self, sink: &Sink<'_, S>) {
@@ -261,6 +277,7 @@ impl<S: Lane> Run<'_, S> {
             return;
         }
         assert!(self.windows.end <= sink.sizes()[0] && self.lanes == sink.sizes()[1]);
+        let is_far = self.x.len() * size_of::<S>() > 2 * machine::private_cache();
         V::vectorize(
             #[inline(always)]
             move || {
@@ -271,6 +288,12 @@ impl<S: Lane> Run<'_, S> {
                     let (pixel, present) = self.strip(first, count, [TAPS, STRIDE]);
                     // SAFETY: `for_each_run` checked the pixels that are present and all terms, and the sink has these results.
                     across!(all, |N, column, lanes| unsafe {
+                        if is_far && column.is_multiple_of(LINE) {
+                            self.fetch_next_strip::<TAPS, STRIDE>(pixel.wrapping_add(column), N * V::LANES);
+                            if first + 2 * WINDOWS <= sink.sizes()[0] {
+                                sink.prefetch::<WINDOWS>([first + WINDOWS, column], N * V::LANES);
+                            }
+                        }
                         let mut sums = [[V::zero(); N]; WINDOWS];
                         for &(offset, tap) in tap_rows {
                             let mut weights = [[V::zero(); N]; TAPS];

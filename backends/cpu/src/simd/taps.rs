@@ -149,14 +149,14 @@ pub(crate) fn fold_run<V: Vector, T: Element, const N: usize>(
     }
 }
 
-/// For a run of `len` elements, gives `sink` the index of each vector and the sum of the squares at every tap. Lanes beyond
+/// For a run of `len` elements, gives `sink` the place of each vector and the sum of the squares at every tap. Lanes beyond
 /// the run hold anything.
 #[inline(always)]
 pub(crate) fn sum_squares<V: Vector, T: Element>(
     source: Span<'_, T>,
     taps: &Taps,
     len: usize,
-    mut sink: impl FnMut(usize, V),
+    mut sink: impl FnMut(At, V),
 ) {
     const AT_ONCE: usize = 4;
     let mut index = 0;
@@ -174,7 +174,7 @@ pub(crate) fn sum_squares<V: Vector, T: Element>(
             },
         );
         for sum in sums {
-            sink(index, sum);
+            sink(index.into(), sum);
             index += V::LANES;
         }
     }
@@ -187,7 +187,7 @@ pub(crate) fn sum_squares<V: Vector, T: Element>(
                 sum = value.mul_add(value, sum);
             },
         );
-        sink(index, sum);
+        sink(At::until(index, len), sum);
         index += V::LANES;
     }
 }

@@ -40,8 +40,11 @@ fn sum_exponentials<V: Vector, T: Element>(
     kept: SpanMut<'_, V::Scalar>,
     fetch: impl Fn(usize, usize),
 ) -> V::Scalar {
-    let (step, keeps) = (Many::<V>::LANES, kept.len() > 0);
-    let whole = if V::NATIVE { x.len() / step } else { 0 };
+    let (len, step, keeps) = (x.len(), Many::<V>::LANES, kept.len() > 0);
+    // The last vector overlaps the one before, so it is read before anything is kept in its place.
+    let last = At::until(len.saturating_sub(V::LANES), len);
+    let tail = exp_of_negative(V::load(x, last) - largest);
+    let whole = if V::NATIVE { len / step } else { 0 };
     let head = sum_lanes(
         whole,
         #[inline(always)]
@@ -54,18 +57,23 @@ fn sum_exponentials<V: Vector, T: Element>(
             grown.sum()
         },
     );
-    let rest = sum_run(
-        x.len() - whole * step,
+    let rest = sum_lanes(
+        (len - whole * step) / V::LANES,
         #[inline(always)]
-        |at| {
-            let grown = exp_of_negative(V::load(x, at.plus(whole * step)) - largest);
+        |index| {
+            let at = whole * step + index * V::LANES;
+            let grown = exp_of_negative(V::load(x, at) - largest);
             if keeps {
-                grown.store(kept, at.plus(whole * step));
+                grown.store(kept, at);
             }
             grown
         },
     );
-    (head + rest).sum()
+    if keeps {
+        tail.store(kept, last);
+    }
+    let uncounted = V::zero().first_or(last.available - len % V::LANES, tail.first_or(last.available, V::zero()));
+    (head + rest + uncounted).sum()
 }
 
 /// Rows up to this long are fetched while the one before is computed. Longer ones would push that out of the cache.
