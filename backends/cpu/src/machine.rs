@@ -64,5 +64,5 @@ pub(crate) fn should_stream(bytes: usize) -> bool {
     // A larger cache than this is spread over more cores than one process usually has to itself.
     static BYTES: Lazy<usize> = Lazy::new(|| cache_size(3).unwrap_or(usize::MAX).clamp(4 << 20, 32 << 20));
     // Others have a share of it too.
-    bytes > *BYTES / 10 * 7
+    bytes > *BYTES / 10 * 8
 }

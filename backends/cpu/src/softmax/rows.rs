@@ -72,7 +72,8 @@ fn sum_exponentials<V: Vector, T: Element>(
     if keeps {
         tail.store(kept, last);
     }
-    let uncounted = V::zero().first_or(last.available - len % V::LANES, tail.first_or(last.available, V::zero()));
+    let uncounted =
+        V::zero().first_or(last.available - len % V::LANES, tail.first_or(last.available, V::zero()));
     (head + rest + uncounted).sum()
 }
 

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     activation::Epilogue,
     normalization::{Plan, inverse_spread, lost_by_rounding, round},
-    simd::{Arithmetic, At, Many, Store, Vector, each_vector, fill_fetching},
+    simd::{Arithmetic, At, MAX_LANES, Many, Store, Vector, each_vector, fill_fetching},
     span::{Shared, Span, SpanMut},
     stretches::{slice, source},
 };
@@ -81,16 +81,18 @@ pub(crate) fn forward<V: Vector, T: Element>(
                     count,
                     coefficients: &coefficients,
                 };
-                are_summed = V::NATIVE
+                // One loop for both passes needs more than AVX2's 16 registers.
+                let has_room = const { V::NATIVE && V::LANES == MAX_LANES };
+                are_summed = has_room
                     && first + count < rows.end
                     && is_identity
                     && plan.store == Store::Cached
                     && parameters.map(|it| it.is_some()) == [true, plan.is_centered];
                 match parameters {
-                    [Some(gamma), Some(beta)] if V::NATIVE && are_summed => {
+                    [Some(gamma), Some(beta)] if has_room && are_summed => {
                         some.write_and_sum::<true>([gamma, beta], from(first + count), &mut sums)
                     }
-                    [Some(gamma), None] if V::NATIVE && are_summed => {
+                    [Some(gamma), None] if has_room && are_summed => {
                         some.write_and_sum::<false>([gamma; 2], from(first + count), &mut sums)
                     }
                     [Some(_), Some(_)] if V::NATIVE && is_identity => {
