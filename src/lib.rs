@@ -56,7 +56,6 @@ pub mod extend {
     pub use polyop_handle::{Stream, ensure};
     pub use polyop_ops::{
         Choice, Context, Core, Front, Implementation, Operand, Operator, Pass, Planner, kinds, operator,
-        pooling::{Axis, Geometry, Window},
     };
 }
 
@@ -110,3 +109,7 @@ pub fn with_default_handle<R>(mut call: impl FnMut(&Handle) -> R) -> R {
 #[cfg(doctest)]
 #[doc = include_str!("../docs/using.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../tests/borrows.md")]
+struct Borrows;

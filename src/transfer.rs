@@ -15,7 +15,7 @@ pub fn synchronize(device: Device) -> Result<()> {
 }
 
 /// Copies of a tensor to, from and between devices.
-pub trait Transfer {
+pub trait Transfer: sealed::Sealed {
     /// A dense copy on `device` that keeps the order of the strides.
     fn to(&self, device: Device) -> Result<Tensor>;
 
@@ -27,6 +27,12 @@ pub trait Transfer {
     /// [`Self::copy_to`], on the handle's stream for the side that it belongs to.
     fn copy_to_with(&self, handle: &Handle, destination: &mut Tensor<impl Writable>) -> Result<()>;
 }
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+impl<S> sealed::Sealed for Tensor<S> {}
 
 impl<S> Transfer for Tensor<S> {
     fn to(&self, device: Device) -> Result<Tensor> {

@@ -5,7 +5,7 @@ mod support;
 
 use std::{fmt::Write, fs};
 
-use polyop::{Config, DType, Device, DeviceType, dynamic::Schema, registry};
+use polyop::{Config, DType, Device, DeviceType, dynamic::Problem, registry};
 use polyop_conformance::Case;
 use polyop_emulator::{Emulator, Model};
 
@@ -15,25 +15,19 @@ const MARKS: [&str; 2] = ["<!-- generated -->\n", "<!-- end -->\n"];
 /// Enough drawn problems to meet every dtype that an operator takes.
 const SEEDS: u64 = 400;
 
-/// The dtypes of the first tensor for which the registry makes some problem on `device`.
-fn dtypes(schema: &'static Schema, device: Device) -> String {
-    let mut taken = Vec::new();
-    for seed in 0..SEEDS {
-        let problem = Case::generate(registry(), schema, Device::Cpu, seed)
-            .unwrap()
-            .problem()
-            .clone()
-            .with_device(device);
-        let dtype = problem.arguments()[0].operands()[0].dtype();
-        // A problem that writes nothing needs no kernel, and so proves nothing.
-        let is_empty = problem.arguments().iter().flat_map(|it| it.operands()).any(|it| it.is_empty());
-        let writes = (0..problem.arguments().len()).any(|position| problem.writes(position));
-        if !is_empty && writes && !taken.contains(&dtype) && registry().make(&problem, &Config::new()).is_ok()
-        {
-            taken.push(dtype);
-        }
-    }
-    DType::ALL.iter().filter(|it| taken.contains(it)).map(|it| it.name()).collect::<Vec<_>>().join(" ")
+/// The dtypes of the first tensor for which the registry makes one of `problems` on `device`.
+fn dtypes(problems: &[Problem], device: Device) -> String {
+    let is_taken = |dtype: &&DType| {
+        let mut ours = problems.iter().filter(|it| it.arguments()[0].operands()[0].dtype() == **dtype);
+        ours.any(|it| registry().make(&it.clone().with_device(device), &Config::new()).is_ok())
+    };
+    DType::ALL.iter().filter(is_taken).map(|it| it.name()).collect::<Vec<_>>().join(" ")
+}
+
+/// A problem that writes nothing needs no kernel, and so proves nothing.
+fn needs_a_kernel(problem: &Problem) -> bool {
+    let is_empty = problem.arguments().iter().flat_map(|it| it.operands()).any(|it| it.is_empty());
+    !is_empty && (0..problem.arguments().len()).any(|position| problem.writes(position))
 }
 
 #[test]
@@ -42,13 +36,15 @@ fn the_table_of_operators_is_up_to_date() {
     let devices = [Device::Cpu, Emulator::attach(Model::new(1)).1, adapters[0].device];
     let mut table = String::from("| operator | core | CPU | CUDA | wgpu |\n|---|---|---|---|---|\n");
     for schema in registry().schemas() {
+        let drawn = (0..SEEDS).map(|seed| Case::generate(registry(), schema, Device::Cpu, seed).unwrap());
+        let problems = Vec::from_iter(drawn.map(|case| case.problem().clone()).filter(needs_a_kernel));
         let has_none = schema.core() == schema || registry().schema(schema.core().name()).is_err();
         let core = if has_none { String::new() } else { format!("`{}`", schema.core().name()) };
         _ = writeln!(
             table,
             "| `{}` | {core} | {} |",
             schema.name(),
-            devices.map(|it| dtypes(schema, it)).join(" | ")
+            devices.map(|it| dtypes(&problems, it)).join(" | ")
         );
     }
 

@@ -2,13 +2,17 @@
 
 use std::fmt;
 
-use polyop_handle::{Config, DType, Device, DeviceType, Error, ErrorKind, Handle, Isa, Result, ensure};
+use polyop_handle::{
+    Config, DType, Device, DeviceType, Error, ErrorKind, Handle, Isa, Result, check_room, ensure,
+};
 use polyop_ops::{Access, Problem, Registry, Schema};
 
 use crate::{
     Tensors, Work,
     draw::Draw,
     family::{self, Family, Tolerance},
+    guarded::Placement,
+    pages::Side,
 };
 
 /// A case that an implementation got wrong.
@@ -101,10 +105,18 @@ impl Case {
 
     /// The case's tensors, with its inputs filled in.
     pub fn tensors(&self, registry: &Registry) -> Result<Tensors> {
-        // A vector load must not count on more alignment than an element's.
-        let mut draw = self.draw("skew");
-        let skew = || if self.hostile && draw.chance(0.15) { draw.between(1, 7) } else { 0 };
-        Tensors::skewed(&self.problem, skew, |name, spec| self.family.values(registry, self, name, spec))
+        let mut draw = self.draw("placement");
+        // Miri can't close a page.
+        let has_pages =
+            self.hostile && self.problem.device() == Device::Cpu && draw.chance(0.4) && !cfg!(miri);
+        let place = || match has_pages {
+            true => Placement::Against(draw.pick(&[Side::Before, Side::After, Side::After])),
+            // A vector load must not count on more alignment than an element's.
+            false => {
+                Placement::Skewed(if self.hostile && draw.chance(0.15) { draw.between(1, 7) } else { 0 })
+            }
+        };
+        Tensors::placed(&self.problem, place, |name, spec| self.family.values(registry, self, name, spec))
     }
 
     /// The bytes and the arithmetic of one call.
@@ -195,6 +207,10 @@ impl Expected {
     fn new(case: &Case, registry: &Registry, inputs: &Tensors) -> Result<Vec<Self>> {
         let (problem, reference) = (&case.problem, inputs.after_reference(registry)?);
         let operands = || problem.arguments().iter().flat_map(|argument| argument.operands());
+        // A tolerance may count rows or channels, of which an empty tensor can have any number.
+        let places =
+            |shape: &[usize]| shape.iter().fold(1, |all: usize, &size| all.saturating_mul(size.max(1)));
+        operands().try_for_each(|operand| check_room(places(operand.shape()), 2))?;
         let accumulator = operands().next().map_or(DType::F32, |first| first.dtype().accumulator());
         let written = problem
             .schema()

@@ -129,8 +129,7 @@ pub(crate) trait Named {
 impl Named for Problem {
     fn number(&self, name: &str) -> Option<f64> {
         match self.argument(name).ok()?.value() {
-            Value::Scalar(value) => Some(value),
-            Value::Attribute(Attribute::Real(bits)) => Some(f64::from_bits(bits)),
+            Value::Scalar(value) | Value::Attribute(Attribute::Real(value)) => Some(value),
             _ => None,
         }
     }

@@ -1,81 +1,14 @@
-//! Memory for the tensors of a problem, with guard bytes around and between the elements.
+//! The tensors of a problem, and calls on them.
 //!
 //! The bytes are kept on the host. For a call on a GPU they all go there and come back, guards included.
 
-use polyop_handle::{Config, DType, Device, Handle, Layout, Result, Tensor, TensorSpec, View, ViewMut};
+use polyop_handle::{Config, Device, Handle, Result, Tensor, TensorSpec, check_room};
 use polyop_ops::{Passed, Problem, Registry, Value};
 
-/// On each side of a tensor: more than a vector, and keeps the tensor on a cache line.
-const GUARD_BYTES: usize = 128;
+use crate::guarded::{Guarded, Placement};
 
-/// A NaN in every float dtype.
-const UNTOUCHED: u8 = 0xff;
-
-struct Guarded {
-    spec: TensorSpec,
-    /// How many elements it lies beyond a cache line.
-    skew: usize,
-    bytes: Tensor,
-}
-
-impl Guarded {
-    fn new(spec: TensorSpec, skew: usize) -> Result<Self> {
-        let mut bytes = Tensor::zeros(DType::U8, &[spec.extent_in_bytes().len() + 2 * GUARD_BYTES])?;
-        bytes.as_mut_slice()?.fill(UNTOUCHED);
-        Ok(Self { spec, skew, bytes })
-    }
-
-    fn start(&self) -> usize {
-        GUARD_BYTES + self.skew * self.spec.dtype().size_in_bytes() + usize::from(!self.spec.is_aligned())
-    }
-
-    /// The same bytes on `device`.
-    fn moved(&self, registry: &Registry, device: Device) -> Result<Self> {
-        let handle = Handle::new();
-        let mut bytes = registry.allocate_for_writing(&handle, &self.bytes.with_device(device))?;
-        registry.transfer(&handle, self.bytes.view(), bytes.view_mut())?;
-        Ok(Self { bytes, ..*self })
-    }
-
-    fn view(&self) -> Result<View<'_>> {
-        self.view_in(self.bytes.view())
-    }
-
-    /// The elements in a copy of the bytes.
-    fn view_in<'a>(&self, bytes: View<'a>) -> Result<View<'a>> {
-        bytes.slice(0, self.start()..self.bytes.len(), 1)?.reinterpret(self.spec.dtype(), *self.spec.layout())
-    }
-
-    fn view_mut(&mut self, layout: Layout) -> Result<ViewMut<'_>> {
-        let range = self.start()..self.bytes.len();
-        self.bytes.view_mut().slice(0, range, 1)?.reinterpret(self.spec.dtype(), layout)
-    }
-
-    fn assign(&mut self, values: &[f64]) -> Result<()> {
-        if !self.spec.may_overlap_itself() {
-            return self.view_mut(*self.spec.layout())?.assign_f64(values);
-        }
-        // Where elements share a place, the last one stays.
-        let extent = self.spec.extent();
-        let mut places = vec![f64::NAN; extent.len()];
-        self.spec
-            .offsets()
-            .zip(values)
-            .for_each(|(offset, &value)| places[(offset - extent.start) as usize] = value);
-        self.view_mut(Layout::contiguous(&[places.len()])?)?.assign_f64(&places)
-    }
-
-    /// Whether any byte differs from `before`, leaving out those of the elements if they are `written`.
-    fn was_disturbed(&self, before: &Self, written: bool) -> Result<bool> {
-        let (now, mut allowed) = (self.bytes.as_slice::<u8>()?, before.bytes.as_slice::<u8>()?.to_vec());
-        let (size, lowest) = (self.spec.dtype().size_in_bytes(), self.spec.extent().start);
-        for offset in self.spec.offsets().filter(|_| written) {
-            let at = self.start() + (offset - lowest) as usize * size;
-            allowed[at..at + size].copy_from_slice(&now[at..at + size]);
-        }
-        Ok(now != allowed)
-    }
-}
+/// Drawing the values of a tensor holds them in f64 up to so many times.
+const COPIES: usize = 3;
 
 /// The tensors of one problem. Results start as NaN.
 pub struct Tensors {
@@ -87,13 +20,13 @@ pub struct Tensors {
 impl Tensors {
     /// `values(name, spec)` gives the elements of each input, in logical order.
     pub fn new(problem: &Problem, values: impl FnMut(&str, &TensorSpec) -> Result<Vec<f64>>) -> Result<Self> {
-        Self::skewed(problem, || 0, values)
+        Self::placed(problem, || Placement::Skewed(0), values)
     }
 
-    /// As [`Self::new`], with each tensor `skew()` elements, at most 8, beyond a cache line.
-    pub fn skewed(
+    /// As [`Self::new`], with each tensor where `place` puts it.
+    pub(crate) fn placed(
         problem: &Problem,
-        mut skew: impl FnMut() -> usize,
+        mut place: impl FnMut() -> Placement,
         mut values: impl FnMut(&str, &TensorSpec) -> Result<Vec<f64>>,
     ) -> Result<Self> {
         let mut all = Vec::new();
@@ -101,9 +34,10 @@ impl Tensors {
             let mut tensors = argument
                 .operands()
                 .iter()
-                .map(|operand| Guarded::new(*operand.spec(), skew()))
+                .map(|operand| Guarded::new(*operand.spec(), place()))
                 .collect::<Result<Vec<_>>>()?;
             for tensor in tensors.iter_mut().filter(|_| !parameter.is_result()) {
+                check_room(tensor.spec.len().max(tensor.spec.extent().len()), COPIES)?;
                 tensor.assign(&values(parameter.name(), &tensor.spec)?)?;
             }
             all.push(tensors);
@@ -141,13 +75,11 @@ impl Tensors {
 
     /// The same bytes in new memory.
     pub fn duplicate(&self) -> Result<Self> {
-        let duplicate = |tensor: &Guarded| {
-            let mut copy = Guarded::new(tensor.spec, tensor.skew)?;
-            copy.bytes.as_mut_slice::<u8>()?.copy_from_slice(tensor.bytes.as_slice()?);
-            Ok(copy)
-        };
-        let all =
-            self.all.iter().map(|tensors| tensors.iter().map(duplicate).collect()).collect::<Result<_>>()?;
+        let all = self
+            .all
+            .iter()
+            .map(|tensors| tensors.iter().map(Guarded::duplicate).collect())
+            .collect::<Result<_>>()?;
         Ok(Self { problem: self.problem.clone(), all })
     }
 
@@ -177,8 +109,11 @@ impl Tensors {
         registry: &Registry,
         call: impl FnOnce(&mut [Value<'_>]) -> Result<R>,
     ) -> Result<R> {
-        let frozen =
-            |it: &Guarded| it.moved(registry, it.bytes.device()).map(|copy| copy.bytes.into_constant());
+        let frozen = |it: &Guarded| {
+            let device = it.bytes.device();
+            let copy = if device == Device::Cpu { it.duplicate() } else { it.moved(registry, device) };
+            copy.map(|copy| copy.bytes.into_constant())
+        };
         let frozen = |tensors: &Vec<Guarded>| {
             tensors.iter().map(|it| it.spec.is_constant().then(|| frozen(it)).transpose()).collect()
         };

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use half::{bf16, f16};
 
-use crate::{Error, Result};
+use crate::{Error, Result, sealed};
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -93,10 +93,6 @@ impl FromStr for DType {
             Error::invalid("dtype", format_args!("is `{name}`, but must be one of {}", names.join(", ")))
         })
     }
-}
-
-mod sealed {
-    pub trait Sealed {}
 }
 
 /// A Rust type that is the element of a [`DType`].

@@ -6,7 +6,7 @@ use std::fmt::Display;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What sort of thing went wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The request makes no sense, on any device.
@@ -15,7 +15,8 @@ pub enum ErrorKind {
     Unsupported,
     /// An index read from a tensor is out of range. Outputs may be partly written.
     IndexOutOfRange,
-    /// Memory could not be had, or the caller's workspace is too small.
+    /// Memory could not be had, or the caller's workspace is too small. If it was a thread's scratch memory, outputs
+    /// may be partly written.
     OutOfMemory,
     /// A GPU or its driver failed. Work runs later than its call, so the fault may be an earlier call's.
     Device,
@@ -23,8 +24,7 @@ pub enum ErrorKind {
 
 /// A refusal. It reads `operator: argument what is wrong with it`.
 ///
-/// Unless its kind is [`ErrorKind::IndexOutOfRange`] or [`ErrorKind::Device`], the call that returned it has
-/// written nothing.
+/// Unless its [`ErrorKind`] says otherwise, the call that returned it has written nothing.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}{}{} {}", .0.operator.unwrap_or(""), if .0.operator.is_some() { ": " } else { "" }, .0.argument, .0.complaint)]
 pub struct Error(Box<Details>);
@@ -59,10 +59,24 @@ impl Error {
         Self::new(ErrorKind::Unsupported, argument, complaint)
     }
 
+    /// The error for `bytes` that an allocator refused.
+    #[doc(hidden)]
+    pub fn out_of_memory(bytes: usize) -> Self {
+        Self::new(ErrorKind::OutOfMemory, "memory", format_args!("for {bytes} bytes can't be had"))
+    }
+
     /// Names the operator that was called.
     #[must_use]
     pub fn in_operator(mut self, operator: &'static str) -> Self {
         self.0.operator = Some(operator);
+        self
+    }
+
+    /// With another name for the argument at fault.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn about(mut self, argument: &str) -> Self {
+        self.0.argument = argument.into();
         self
     }
 

@@ -2,10 +2,20 @@
 
 use std::{alloc, ptr::NonNull};
 
-use crate::{Buffer, Device, Element, Error, ErrorKind, Result};
+use crate::{Buffer, Device, Element, Error, Result};
 
 /// A cache line, which is also the widest vector.
 const ALIGNMENT: usize = 64;
+
+/// Fails unless `copies` of so many `f64` could be allocated now. For plain code, whose own vectors would abort.
+#[doc(hidden)]
+pub fn check_room(elements: usize, copies: usize) -> Result<()> {
+    let (len, mut room) = (elements.saturating_mul(copies), Vec::<f64>::new());
+    room.try_reserve_exact(len).map_err(|_| Error::out_of_memory(len.saturating_mul(size_of::<f64>())))?;
+    // The compiler may take an allocation that nothing uses to succeed.
+    std::hint::black_box(room);
+    Ok(())
+}
 
 /// Zeroed bytes that start on a cache line.
 pub(crate) struct Zeroed {
@@ -20,8 +30,7 @@ unsafe impl Sync for Zeroed {}
 
 impl Zeroed {
     pub(crate) fn new(bytes: usize) -> Result<Self> {
-        let refused =
-            || Error::new(ErrorKind::OutOfMemory, "memory", format_args!("for {bytes} bytes can't be had"));
+        let refused = || Error::out_of_memory(bytes);
         // Aligned by hand: an allocator asked for a large alignment fills fresh pages, which are zero already.
         let layout =
             alloc::Layout::from_size_align(bytes.saturating_add(ALIGNMENT), 1).map_err(|_| refused())?;

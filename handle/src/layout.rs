@@ -32,7 +32,7 @@ pub struct Layout {
 impl Layout {
     /// A layout with the given strides.
     pub fn new(shape: &[usize], strides: &[isize]) -> Result<Self> {
-        let mut layout = Self::broadcast(shape)?;
+        let mut layout = Self::still(shape)?;
         ensure!(strides.len() == shape.len(), "strides", "{strides:?} don't fit the shape {shape:?}");
         let reach =
             |(&size, stride): (&usize, &isize)| stride.unsigned_abs().saturating_mul(size.saturating_sub(1));
@@ -42,22 +42,25 @@ impl Layout {
             "strides",
             "{strides:?} reach beyond any memory for the shape {shape:?}"
         );
-        layout.strides[..shape.len()].copy_from_slice(strides);
+        // A stride that is never taken may be anything, but sums of strides must not overflow.
+        for (kept, &stride) in layout.strides.iter_mut().zip(strides) {
+            *kept = if stride.unsigned_abs() <= MAX_ELEMENTS { stride } else { 0 };
+        }
         Ok(layout.settled())
     }
 
     /// The dense layout whose last dimension is innermost.
     pub fn contiguous(shape: &[usize]) -> Result<Self> {
-        Ok(Self::broadcast(shape)?.to_contiguous())
+        Ok(Self::still(shape)?.to_contiguous())
     }
 
     /// The dense layout whose dimension 1, the channels, is innermost.
     pub fn channels_last(shape: &[usize]) -> Result<Self> {
-        Ok(Self::broadcast(shape)?.to_channels_last())
+        Ok(Self::still(shape)?.to_channels_last())
     }
 
     /// `shape`, checked, with strides of zero.
-    fn broadcast(shape: &[usize]) -> Result<Self> {
+    fn still(shape: &[usize]) -> Result<Self> {
         let rank = shape.len();
         ensure!(rank <= MAX_RANK, "shape", "has {rank} dimensions, but the most is {MAX_RANK}");
         let len = shape.iter().fold(1, |len: usize, &size| len.saturating_mul(size.max(1)));
@@ -164,6 +167,7 @@ impl Layout {
     }
 
     /// The dimensions from the longest stride to the shortest, whatever the sign.
+    #[doc(hidden)]
     pub fn outermost_first(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
         let mut order: [usize; MAX_RANK] = std::array::from_fn(|dim| dim);
         order[..self.rank()].sort_unstable_by_key(|&dim| (Reverse(self.strides[dim].unsigned_abs()), dim));
@@ -291,8 +295,8 @@ impl Layout {
     }
 
     /// Repeated to `shape`, by NumPy's rules.
-    pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
-        let mut layout = Self::broadcast(shape)?;
+    pub fn broadcasted(&self, shape: &[usize]) -> Result<Self> {
+        let mut layout = Self::still(shape)?;
         let fits = self.rank() <= shape.len()
             && self.shape().iter().rev().zip(shape.iter().rev()).all(|(&from, &to)| from == to || from == 1);
         ensure!(fits, "shape", "{shape:?} is no broadcast of {:?}", self.shape());

@@ -19,9 +19,15 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use handle::{Handle, Stream};
+pub use host::check_room;
 pub use layout::{Layout, MAX_RANK};
 pub use memory::{Buffer, Memory};
 pub use spec::TensorSpec;
 pub use tensor::{
     Borrowed, BorrowedMut, Constant, Frozen, Owned, RawTensor, Tensor, View, ViewMut, Writable,
 };
+
+mod sealed {
+    /// Keeps other crates from implementing a trait, so that it can gain items.
+    pub trait Sealed {}
+}

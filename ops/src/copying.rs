@@ -10,7 +10,7 @@ pub(crate) const SCHEMAS: &[fn() -> &'static Schema] = &[Copy::schema];
 pub(crate) mod declared {
     use polyop_handle::DType;
 
-    crate::operator! {
+    crate::built_in! {
         /// Copies a tensor into any layout, with a cast.
         ///
         /// Floats round to nearest even. A float becomes an integer toward zero, saturating, with NaN as 0.

@@ -33,10 +33,10 @@ pub use activation::Activation;
 pub use axis::Around;
 pub use backend::{Backend, DeviceInfo};
 pub use cache::CacheInfo;
-use declaration::choice;
 pub use declaration::{
     Access, Attribute, Choice, Core, Front, Ints, Op, Parameter, Pass, Passed, Schema, Type, Value, kinds,
 };
+use declaration::{built_in, choice};
 pub use operator::{Context, Implementation, Operator};
 pub use plan::{Plan, Planner};
 pub use problem::{Argument, Operand, Problem, Scalar};
@@ -51,7 +51,7 @@ macro_rules! families {
         }
 
         /// The schemas of the built-in operators.
-        fn built_in() -> impl Iterator<Item = &'static Schema> {
+        fn built_in_schemas() -> impl Iterator<Item = &'static Schema> {
             [$($family::SCHEMAS),*].into_iter().flatten().map(|schema| schema())
         }
     };
@@ -81,5 +81,6 @@ pub mod plumbing {
             kinds::{Kind, Returned},
         },
         plan::Frame,
+        problem::left_out,
     };
 }

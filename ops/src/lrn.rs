@@ -10,7 +10,7 @@ pub(crate) const SCHEMAS: &[fn() -> &'static Schema] = &[Lrn::schema, LrnBackwar
 pub(crate) mod declared {
     macro_rules! windowed {
         ($(#[doc = $doc:literal])+ $Op:ident in $module:ident { $($tensors:tt)* } -> $results:tt) => {
-            crate::operator! {
+            crate::built_in! {
                 $(#[doc = $doc])+
                 pub struct $Op: Core in $module {
                     $($tensors)*
@@ -40,7 +40,8 @@ pub(crate) mod declared {
     }
 
     windowed! {
-        /// The gradient of `lrn`.
+        /// The gradient of `lrn`: `dy·b^−beta − 2·alpha·beta/n·x·Σ dy·x·b^(−beta − 1)`, where `b = k + alpha/n·Σx²` and the sum
+        /// is over the windows that hold `x`.
         LrnBackward in lrn_backward {
             /// The gradient of `out`.
             grad_output: Input,
@@ -110,10 +111,19 @@ fn check(input: &Operand, size: i64, within_channel: bool) -> Result<()> {
     Ok(())
 }
 
+fn check_beta(beta: f64) -> Result<()> {
+    ensure!(!beta.is_nan(), "beta", "is NaN");
+    Ok(())
+}
+
 impl Core for Lrn {
     fn check(it: &mut Self::Problem) -> Result<()> {
         check(&it.input, it.size, it.within_channel)?;
         it.out.expect_like(&it.input)
+    }
+
+    fn check_scalars(it: &Self::Operands<'_>) -> Result<()> {
+        check_beta(it.beta)
     }
 
     fn reference(_: &Self::Problem, mut it: Self::Operands<'_>) -> Result<()> {
@@ -129,6 +139,10 @@ impl Core for LrnBackward {
         check(&it.input, it.size, it.within_channel)?;
         it.grad_output.check_like(&it.input)?;
         it.grad_input.expect_like(&it.input)
+    }
+
+    fn check_scalars(it: &Self::Operands<'_>) -> Result<()> {
+        check_beta(it.beta)
     }
 
     fn reference(_: &Self::Problem, mut it: Self::Operands<'_>) -> Result<()> {

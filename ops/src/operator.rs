@@ -2,9 +2,9 @@
 
 use std::marker::PhantomData;
 
-use polyop_handle::{Config, Result, Stream, ViewMut};
+use polyop_handle::{Config, Error, Result, Stream, ViewMut, check_room};
 
-use crate::{Argument, Core, plan::Frame};
+use crate::{Argument, Core, Scalar, Schema, plan::Frame};
 
 /// One implementation of the core `T`, made for one problem. It holds no scratch memory, so threads share it.
 pub trait Operator<T: Core>: Sized + Send + Sync + 'static {
@@ -85,6 +85,12 @@ pub(crate) trait Kernel: Send + Sync {
     /// # Safety
     /// `arguments` must be those of this kernel's step in the plan that `frame` runs.
     unsafe fn call(&self, arguments: &[Argument], frame: &Frame<'_>, context: Context<'_>) -> Result<()>;
+
+    /// The check with which `call` starts.
+    ///
+    /// # Safety
+    /// As for `call`.
+    unsafe fn check_scalars(&self, arguments: &[Argument], frame: &Frame<'_>) -> Result<()>;
 }
 
 /// [`Operator::make`] of any core. The arguments come back with the implementation's requirements on them.
@@ -113,20 +119,46 @@ impl<T: Core, O: Operator<T>> Kernel for Typed<T, O> {
     unsafe fn call(&self, arguments: &[Argument], frame: &Frame<'_>, context: Context<'_>) -> Result<()> {
         // SAFETY: the step was planned for `T`'s schema, and its operands are bound here alone.
         let operands = unsafe { T::bound(arguments, frame) };
-        T::check_scalars(&operands)?;
+        T::check_scalars(&operands).map_err(|error| as_passed(error, T::schema(), arguments))?;
         self.0.call(operands, context)
+    }
+
+    unsafe fn check_scalars(&self, arguments: &[Argument], frame: &Frame<'_>) -> Result<()> {
+        // SAFETY: as in `call`.
+        let operands = unsafe { T::bound(arguments, frame) };
+        T::check_scalars(&operands).map_err(|error| as_passed(error, T::schema(), arguments))
+    }
+}
+
+/// A core's error about a scalar, with the name under which a front's caller passed that.
+#[cold]
+fn as_passed(error: Error, core: &Schema, arguments: &[Argument]) -> Error {
+    match core.parameters().iter().zip(arguments).find(|(parameter, _)| parameter.name() == error.argument())
+    {
+        Some((_, &Argument::Scalar(Scalar { name: Some(name), .. }))) => error.about(name),
+        _ => error,
     }
 }
 
 /// [`Core::reference`] as an implementation.
-pub(crate) struct Reference<T: Core>(T::Problem);
+pub(crate) struct Reference<T: Core> {
+    problem: T::Problem,
+    /// Those of all its tensors.
+    elements: usize,
+}
+
+/// Room for so many copies of its tensors in f64 lets a reference allocate freely.
+const COPIES: usize = 4;
 
 impl<T: Core> Operator<T> for Reference<T> {
     fn make(problem: &mut T::Problem, _: &Config) -> Result<Self> {
-        Ok(Self(problem.clone()))
+        let arguments = T::erased(problem.clone());
+        let lens = arguments.iter().flat_map(Argument::operands).map(|it| it.len());
+        Ok(Self { problem: problem.clone(), elements: lens.fold(0, usize::saturating_add) })
     }
 
     fn call(&self, operands: T::Operands<'_>, _: Context<'_>) -> Result<()> {
-        T::reference(&self.0, operands)
+        check_room(self.elements, COPIES)?;
+        T::reference(&self.problem, operands)
     }
 }

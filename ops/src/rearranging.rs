@@ -3,20 +3,16 @@
 use polyop_handle::{Layout, MAX_RANK, Result, ensure};
 
 use self::declared::*;
-use crate::{
-    Front, Op, Operand, Planner, Schema,
-    ops::{Copy, copy},
-    pooling::Geometry,
-};
+use crate::{Front, Op, Operand, Planner, Schema, ops::Copy, pooling::Geometry};
 
 pub(crate) const SCHEMAS: &[fn() -> &'static Schema] =
     &[Shuffle::schema, ShuffleBackward::schema, ChannelShuffle::schema, Cat::schema];
 
 pub(crate) mod declared {
-    use crate::operator;
+    use crate::built_in;
 
-    operator! {
-        /// Sees an axis as groups × the rest, and transposes it.
+    built_in! {
+        /// Sees an axis as groups × the rest, and transposes it: `out[r·groups + g] = input[g·rest + r]`.
         pub struct Shuffle: Front in shuffle {
             /// Any tensor.
             input: Input,
@@ -30,8 +26,8 @@ pub(crate) mod declared {
         }
     }
 
-    operator! {
-        /// The gradient of `shuffle`, which undoes it.
+    built_in! {
+        /// The gradient of `shuffle`, which undoes it: `grad_input[g·rest + r] = grad_output[r·groups + g]`.
         pub struct ShuffleBackward: Front in shuffle_backward {
             /// The gradient of `out`.
             grad_output: Input,
@@ -45,8 +41,8 @@ pub(crate) mod declared {
         }
     }
 
-    operator! {
-        /// PyTorch's `channel_shuffle`: `shuffle` of the channels.
+    built_in! {
+        /// PyTorch's `channel_shuffle`: channel `g·C/groups + r` becomes channel `r·groups + g`.
         pub struct ChannelShuffle: Front in channel_shuffle {
             /// N × C × at least one more dimension.
             input as "self": Input,
@@ -58,7 +54,7 @@ pub(crate) mod declared {
         }
     }
 
-    operator! {
+    built_in! {
         /// PyTorch's `cat`: tensors one after the other along a dimension.
         pub struct Cat: Front in cat {
             /// Of one dtype, and of one shape but for `dim`. Those of shape `[0]` are passed over.
@@ -70,10 +66,6 @@ pub(crate) mod declared {
             out: Output,
         }
     }
-}
-
-fn add_copy(planner: &mut Planner<'_>, from: Operand, to: Operand) -> Result<()> {
-    planner.call::<Copy>(copy::Problem::new(from, None, to))
 }
 
 fn add_shuffle(
@@ -89,7 +81,7 @@ fn add_shuffle(
     ensure!(divides, "groups", "is {groups}, but must be a positive divisor of {size}");
     out.expect_like(&input)?;
     if size <= 1 || input.is_empty() {
-        return add_copy(planner, input, *out);
+        return planner.copy(input, *out);
     }
     let (groups, rest) = (groups as usize, size / groups as usize);
     add_transposition(planner, [input, *out], axis, if undoes { [rest, groups] } else { [groups, rest] })
@@ -105,11 +97,7 @@ fn add_transposition(
     if input.rank() < MAX_RANK {
         let mut order: Vec<_> = (0..=input.rank()).collect();
         order.swap(axis, axis + 1);
-        return add_copy(
-            planner,
-            input.unflatten(axis, groups)?,
-            out.unflatten(axis, rest)?.permute(&order)?,
-        );
+        return planner.copy(input.unflatten(axis, groups)?, out.unflatten(axis, rest)?.permute(&order)?);
     }
     // There is no room for another dimension, so the shortest is taken an index at a time.
     let dim = (0..MAX_RANK)
@@ -194,7 +182,7 @@ impl Front for Cat {
         let mut end = 0;
         parts.into_iter().try_for_each(|&part| {
             end += part.shape()[dim];
-            add_copy(planner, part, out.slice(dim, end - part.shape()[dim]..end, 1)?)
+            planner.copy(part, out.slice(dim, end - part.shape()[dim]..end, 1)?)
         })
     }
 }

@@ -40,7 +40,7 @@ impl Registry {
     #[doc(hidden)]
     pub fn new(backends: Vec<Box<dyn Backend>>) -> Self {
         let (schemas, cache) =
-            (RwLock::new(crate::built_in().collect()), Cache::new(CACHE_ENTRIES, CACHE_BYTES));
+            (RwLock::new(crate::built_in_schemas().collect()), Cache::new(CACHE_ENTRIES, CACHE_BYTES));
         let registry = Self { backends, schemas, implementations: RwLock::default(), cache };
         for backend in &registry.backends {
             backend.register(&registry).expect("a new registry has every index free");
@@ -68,6 +68,7 @@ impl Registry {
     }
 
     /// As [`Self::register`], for a core that is only a step of fronts, and so is not known by name.
+    #[doc(hidden)]
     pub fn register_step<T: Core, O: Operator<T>>(
         &self,
         device_type: DeviceType,
@@ -136,6 +137,7 @@ impl Registry {
     }
 
     /// An aligned tensor of zeros on the spec's device.
+    #[doc(hidden)]
     pub fn allocate(&self, spec: &TensorSpec) -> Result<Tensor> {
         self.backend(spec.device().device_type())?.allocate(spec)
     }
@@ -147,11 +149,13 @@ impl Registry {
     }
 
     /// The state of the cache.
+    #[doc(hidden)]
     pub fn cache_info(&self) -> CacheInfo {
         self.cache.info()
     }
 
     /// Drops one operator's cached instances, or all. Instances that callers hold go on working.
+    #[doc(hidden)]
     pub fn clear_cache(&self, only: Option<&Schema>) {
         self.cache.clear(only);
     }
@@ -184,6 +188,7 @@ impl Registry {
     /// As [`Self::call`], but leaves it to `around` to start the kernels, when all locks are free again.
     /// A binding can release its interpreter there.
     #[inline]
+    #[doc(hidden)]
     pub fn call_through(
         &self,
         schema: &'static Schema,

@@ -3,11 +3,7 @@
 use polyop_handle::{DType, Result, ensure};
 
 use self::declared::*;
-use crate::{
-    Around, Core, Front, Op, Operand, Planner, Schema,
-    batch_norm::reference::sums_by,
-    ops::{Copy, copy},
-};
+use crate::{Around, Core, Front, Op, Operand, Planner, Schema, batch_norm::reference::sums_by};
 
 pub(crate) const SCHEMAS: &[fn() -> &'static Schema] = &[
     Softmax::schema,
@@ -21,9 +17,9 @@ pub(crate) const SCHEMAS: &[fn() -> &'static Schema] = &[
 pub(crate) mod declared {
     use polyop_handle::DType;
 
-    use crate::operator;
+    use crate::built_in;
 
-    operator! {
+    built_in! {
         /// `exp(x) / Σ exp(x)` along an axis, or its logarithm. A line with NaN or +∞, or with nothing but −∞, gives NaN.
         pub struct Softmax: Core in softmax {
             /// Floats.
@@ -38,8 +34,8 @@ pub(crate) mod declared {
         }
     }
 
-    operator! {
-        /// The gradient of `softmax`.
+    built_in! {
+        /// The gradient of `softmax`: `y·(dy − Σ dy·y)` along the axis, or of its logarithm, `dy − exp(y)·Σ dy`.
         pub struct SoftmaxBackward: Core in softmax_backward {
             /// The gradient of `out`.
             grad_output: Overwritable => grad_input,
@@ -56,9 +52,9 @@ pub(crate) mod declared {
     }
 
     macro_rules! fronts {
-        ($($Forward:ident in $forward:ident, $Backward:ident in $backward:ident;)*) => {$(
-            operator! {
-                #[doc = concat!("PyTorch's `", stringify!($forward), "`.")]
+        ($(#[doc = $value:literal] $Forward:ident in $forward:ident, #[doc = $gradient:literal] $Backward:ident in $backward:ident;)*) => {$(
+            built_in! {
+                #[doc = concat!("PyTorch's `", stringify!($forward), "`:", $value)]
                 pub struct $Forward: Front in $forward {
                     /// Floats.
                     input as "self": Overwritable => out,
@@ -72,8 +68,8 @@ pub(crate) mod declared {
                 }
             }
 
-            operator! {
-                #[doc = concat!("PyTorch's `", stringify!($backward), "`.")]
+            built_in! {
+                #[doc = concat!("PyTorch's `", stringify!($backward), "`:", $gradient)]
                 pub struct $Backward: Front in $backward {
                     /// The gradient of the result.
                     grad_output: Input,
@@ -92,8 +88,14 @@ pub(crate) mod declared {
     }
 
     fronts! {
-        AtenSoftmax in _softmax, SoftmaxBackwardData in _softmax_backward_data;
-        AtenLogSoftmax in _log_softmax, LogSoftmaxBackwardData in _log_softmax_backward_data;
+        /// `exp(x) / Σ exp(x)` along a dimension.
+        AtenSoftmax in _softmax,
+        /// `output·(grad_output − Σ grad_output·output)`.
+        SoftmaxBackwardData in _softmax_backward_data;
+        /// `x − log Σ exp(x)` along a dimension.
+        AtenLogSoftmax in _log_softmax,
+        /// `grad_output − exp(output)·Σ grad_output`.
+        LogSoftmaxBackwardData in _log_softmax_backward_data;
     }
 }
 
@@ -162,9 +164,9 @@ macro_rules! lower {
                 ensure!(!it.half_to_float || input.dtype() == DType::F16, "half_to_float", "is true, but self is {}", input.dtype());
                 it.out.expect(if it.half_to_float { DType::F32 } else { input.dtype() }, input.to_dense())?;
                 if it.half_to_float {
-                    planner.call::<Copy>(copy::Problem::new(std::mem::replace(&mut input, it.out), Some(DType::F32), it.out))?;
+                    planner.copy(std::mem::replace(&mut input, it.out), it.out)?;
                 }
-                planner.call::<Softmax>(softmax::Problem::new(input, it.dim, $log, it.out))
+                planner.call::<Softmax>(Softmax::problem(input).axis(it.dim).log($log).out(it.out))
             }
         }
 
@@ -178,8 +180,9 @@ macro_rules! lower {
                 ensure!(fits, "input_dtype", "is {wanted}, but output is {dtype}");
                 it.grad_input.expect(wanted, it.output.to_dense())?;
                 let gradient = if wanted == dtype { it.grad_input } else { planner.temporary("grad_input", dtype, it.output.to_dense())? };
-                planner.call::<SoftmaxBackward>(softmax_backward::Problem::new(it.grad_output, it.output, it.dim, $log, gradient))?;
-                if wanted == dtype { Ok(()) } else { planner.call::<Copy>(copy::Problem::new(gradient, Some(wanted), it.grad_input)) }
+                let problem = SoftmaxBackward::problem(it.grad_output, it.output).axis(it.dim).log($log);
+                planner.call::<SoftmaxBackward>(problem.grad_input(gradient))?;
+                if wanted == dtype { Ok(()) } else { planner.copy(gradient, it.grad_input) }
             }
         }
     )*};

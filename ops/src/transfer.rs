@@ -13,6 +13,7 @@ fn stream_on(handle: &Handle, device: Device) -> Option<&dyn Stream> {
 
 impl Registry {
     /// A tensor with any values, which a call on `handle` is about to overwrite.
+    #[doc(hidden)]
     pub fn allocate_for_writing(&self, handle: &Handle, spec: &TensorSpec) -> Result<Tensor> {
         self.backend(spec.device().device_type())?
             .allocate_for_writing(spec, stream_on(handle, spec.device()))
@@ -20,6 +21,7 @@ impl Registry {
 
     /// Copies `from` into `to`, which has its shape and dtype, on any device and in any layout. The handle's stream
     /// serves the side that it belongs to.
+    #[doc(hidden)]
     pub fn transfer(&self, handle: &Handle, from: View<'_>, mut to: ViewMut<'_>) -> Result<()> {
         let alike = (from.dtype(), from.shape()) == (to.dtype(), to.shape());
         ensure!(alike, "the destination", "is {}, but the source is {}", to.spec(), from.spec());

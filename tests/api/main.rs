@@ -2,6 +2,7 @@
 
 mod calls;
 mod handles;
+mod memory;
 mod tensors;
 
 use polyop::Tensor;

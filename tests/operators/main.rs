@@ -3,6 +3,7 @@
 mod batch_norm;
 mod conformance;
 mod cpu_kernels;
+mod extremes;
 mod gradients;
 mod normalization;
 mod pointwise;

@@ -3,7 +3,7 @@
 use polyop::{Config, Device, Handle, TensorSpec, registry};
 use polyop_conformance::Tensors;
 
-use crate::{assert_close, assert_refused, conform, conforms, everywhere, noise, results};
+use crate::{assert_close, assert_refused, conform, conforms, everywhere, noise, refusal, results};
 
 const LSTM: &str = "cell=lstm params=f32:20x3+f32:20x5+f32:20+f32:20";
 
@@ -63,6 +63,43 @@ fn slices_of_a_fused_projection_are_read_in_place() {
     for (problem, config) in everywhere(&format!("scaled_dot_product_attention {tensors}")) {
         assert_eq!(registry().make(&problem, &config).unwrap().workspace_size_in_bytes(), 0, "{problem}");
     }
+}
+
+#[test]
+fn a_hidden_key_whose_score_is_nan_or_infinite_spoils_its_row() {
+    for (queries, key, mask) in
+        [(1, f64::NAN, "bool"), (1, f64::INFINITY, "f32"), (9, f64::NAN, "f32"), (9, f64::INFINITY, "bool")]
+    {
+        let line = format!(
+            "scaled_dot_product_attention query=f32:{queries}x1 key=f32:2x1 value=f32:2x1 attn_mask={mask}:1x2"
+        );
+        let value = |name: &str, index: usize| match (name, index) {
+            ("attn_mask", 0) if mask == "bool" => 0.0,
+            ("attn_mask", 0) => f64::NEG_INFINITY,
+            ("key", 0) => key,
+            _ => 1.0,
+        };
+        for tensors in results(&line, value) {
+            assert!(tensors.get("out").unwrap().iter().all(|it| it.is_nan()), "{}", tensors.problem());
+        }
+    }
+}
+
+#[test]
+fn a_scalar_that_a_later_step_refuses_is_named_as_it_was_passed() {
+    let line = "add_rms_norm input=f32:2x4 residual=f32:2x4 weight=f32:4 eps=-1";
+    assert_refused(line, "add_rms_norm: eps is -1, but must not be negative");
+}
+
+#[test]
+fn attention_takes_a_long_batch_in_any_dimension_but_not_in_all() {
+    let line = |batch: &str| {
+        format!("scaled_dot_product_attention query=f32:{batch}x1x1x2 key=f32:3x2 value=f32:3x2")
+    };
+    conforms(&line("5x2x3"), 1);
+    let long = registry().parse(&line("1000000x2x3"), Device::Cpu).unwrap();
+    registry().make(&long, &Config::new()).unwrap();
+    assert!(refusal(&line("200x200x200")).contains("may multiply to 16384 at most"));
 }
 
 #[test]

@@ -1,9 +1,13 @@
 //! The project's chores. `cargo xtask` lists them.
 
 mod arm;
+mod bench;
 mod dist;
+mod fuzz;
 mod lavapipe;
+mod lint;
 mod python;
+mod soundness;
 
 use std::{
     fs,
@@ -16,9 +20,15 @@ use lavapipe::Settings;
 use python::Environment;
 
 const USAGE: &str = "usage: cargo xtask COMMAND
-  test           every test, in Rust and in Python
+  test           every test that CI runs, in Rust and in Python
+  test-large     tensors of more than 2^31 elements, in 12 GB of memory
+  test-stress    eight threads for a minute, on the CPU and on wgpu
+  test-valgrind  conformance of the SIMD kernels, under valgrind
+  test-miri      tensors, calls and the fallback kernels, under Miri
   test-arm       conformance of the NEON kernels, under qemu
-  lint           rustfmt, clippy, rustdoc, ruff and mypy, with warnings as errors
+  fuzz           the problem notation and the command line's values, for ten minutes each
+  lint           rustfmt, clippy, rustdoc, ruff, mypy, the licences and the API's snapshots
+  api            rewrites those snapshots, in api/
   bench          the cost of a call, and the layers of workloads.txt and others.txt, here and as cut for 64 threads
   bench --peers  those of workloads.txt beside oneDNN, PyTorch and ONNX Runtime; rewrites docs/performance.md
   bench --peers --recorded
@@ -83,6 +93,7 @@ fn prepare_tests() -> Result<(Environment, Settings)> {
 
 fn test() -> Result<()> {
     let (environment, settings) = prepare_tests()?;
+    run(&mut environment.python("xtask/api.py cli"))?;
     environment.install_built_polyop()?;
     // Neither keeps two cores busy, so they run side by side, and pytest's report comes last.
     let mut pytest = environment.python("-m pytest -q");
@@ -98,60 +109,22 @@ fn test() -> Result<()> {
     rust
 }
 
+fn long(module: &str) -> Result<()> {
+    let options =
+        format!("test {EVERYTHING} --test long -- --ignored --test-threads 1 --nocapture {module}::");
+    run(command("cargo", &options).envs(prepare_tests()?.1))
+}
+
+fn api() -> Result<()> {
+    lint::rustdoc()?;
+    run(&mut prepare_tests()?.0.python("xtask/api.py --write rust python c cli"))
+}
+
 fn docs() -> Result<()> {
     let (_, settings) = prepare_tests()?;
     // As in CI, a skip is a failure.
     let write = [("POLYOP_WRITE_DOCS", "1"), ("CI", "true")];
     run(command("cargo", &format!("test {EVERYTHING} --test support_table")).envs(settings).envs(write))
-}
-
-fn lint() -> Result<()> {
-    cargo("fmt --all --check")?;
-    cargo("clippy --workspace --all-targets --locked -- -D warnings")?;
-    for features in ["", "cuda"] {
-        cargo(&format!("clippy --locked --no-default-features --features={features} -- -D warnings"))?;
-    }
-    run(command("cargo", "doc --workspace --no-deps --keep-going --locked")
-        .env("RUSTDOCFLAGS", "-D warnings"))?;
-    let environment = Environment::with(&["mypy", "ruff"])?;
-    ["-m ruff check", "-m ruff format --check --exclude ops.pyi --exclude *.md", "-m mypy"]
-        .into_iter()
-        .try_for_each(|tool| run(&mut environment.python(tool)))
-}
-
-fn bench() -> Result<()> {
-    cargo("bench --bench overhead --bench cores")?;
-    ["workloads", "others"].into_iter().try_for_each(|file| {
-        cargo(&format!("run --release --package polyop-cli -- bench --file benches/{file}.txt"))
-    })
-}
-
-/// The library that `DNNL_LIBRARY` names, or else conda-forge's OpenMP build.
-fn onednn() -> Result<PathBuf> {
-    if let Some(library) = std::env::var_os("DNNL_LIBRARY") {
-        return Ok(library.into());
-    }
-    let prefix = root().join("target/onednn");
-    let library = prefix.join("lib").join(format!("libdnnl{}", std::env::consts::DLL_SUFFIX));
-    if !library.exists() {
-        run(command("micromamba", "create --quiet --yes --channel conda-forge onednn=3.*=omp* --prefix")
-            .arg(prefix))
-        .context("oneDNN 3 is needed: install micromamba, or set DNNL_LIBRARY to the library's path")?;
-    }
-    Ok(library)
-}
-
-fn bench_peers(options: &[&str]) -> Result<()> {
-    let environment = Environment::with(&["numpy", "onnx", "onnxruntime", "timm", "torch"])?;
-    environment.install_polyop("--release")?;
-    run(environment.python("-m benches.peers").args(options).env("DNNL_LIBRARY", onednn()?))
-}
-
-fn bench_models() -> Result<()> {
-    let environment = Environment::with(&["onnx", "onnxruntime", "timm", "torch", "transformers"])?;
-    environment.install_polyop("--release")?;
-    cargo("build --release --locked --package polyop-models")?;
-    run(&mut environment.python("-m benches.peers.models"))
 }
 
 fn stubs() -> Result<()> {
@@ -167,10 +140,16 @@ fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test(),
         ["test-arm"] => arm::test(),
-        ["lint"] => lint(),
-        ["bench"] => bench(),
-        ["bench", "--peers", ref options @ ..] => bench_peers(options),
-        ["bench", "--models"] => bench_models(),
+        ["test-large"] => long("large"),
+        ["test-stress"] => long("stress"),
+        ["test-valgrind"] => soundness::valgrind(),
+        ["test-miri"] => soundness::miri(),
+        ["fuzz"] => fuzz::fuzz(),
+        ["lint"] => lint::lint(),
+        ["api"] => api(),
+        ["bench"] => bench::alone(),
+        ["bench", "--peers", ref options @ ..] => bench::peers(options),
+        ["bench", "--models"] => bench::models(),
         ["docs"] => docs(),
         ["dist"] => dist::dist(),
         ["stubs"] => stubs(),

@@ -28,6 +28,7 @@ use polyop_ops::{
     rnn::{Gates, Recurrence},
     transformer::{Attend, HideFuture},
 };
+use scratch::WithScratch;
 pub use threads::{Threads, num_threads, set_num_threads};
 
 /// The host.
@@ -41,7 +42,7 @@ impl Backend for Cpu {
     fn register(&self, registry: &Registry) -> Result<()> {
         macro_rules! kernels {
             ($index:literal $name:literal: $($Op:ident: $Kernel:ty,)*) => {
-                $(registry.register::<ops::$Op, $Kernel>(DeviceType::Cpu, Implementation::new($index, $name))?;)*
+                $(registry.register::<ops::$Op, WithScratch<$Kernel>>(DeviceType::Cpu, Implementation::new($index, $name))?;)*
             };
         }
         kernels! { 0 "simd":
@@ -81,11 +82,11 @@ impl Backend for Cpu {
             DeconvBackward: products::Plan<true>,
         }
         let own = Implementation::new(0, "simd");
-        registry.register_step::<InputGradient, normalization::Plan>(DeviceType::Cpu, own)?;
-        registry.register_step::<Gates, rnn::Gating>(DeviceType::Cpu, own)?;
-        registry.register_step::<Recurrence, rnn::Loop>(DeviceType::Cpu, own)?;
-        registry.register_step::<Attend, attention::Attention>(DeviceType::Cpu, own)?;
-        registry.register_step::<HideFuture, rows::Rows>(DeviceType::Cpu, own)
+        registry.register_step::<InputGradient, WithScratch<normalization::Plan>>(DeviceType::Cpu, own)?;
+        registry.register_step::<Gates, WithScratch<rnn::Gating>>(DeviceType::Cpu, own)?;
+        registry.register_step::<Recurrence, WithScratch<rnn::Loop>>(DeviceType::Cpu, own)?;
+        registry.register_step::<Attend, WithScratch<attention::Attention>>(DeviceType::Cpu, own)?;
+        registry.register_step::<HideFuture, WithScratch<rows::Rows>>(DeviceType::Cpu, own)
     }
 
     fn devices(&self) -> Result<Vec<DeviceInfo>> {

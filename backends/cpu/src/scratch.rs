@@ -2,9 +2,14 @@
 //!
 //! They are not part of the workspace, whose size must not depend on the number of threads.
 
-use std::cell::RefCell;
+use std::{
+    cell::RefCell,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+};
 
 use bytemuck::{Pod, Zeroable};
+use polyop_handle::{Config, Error, Result};
+use polyop_ops::{Context, Core, Operator};
 
 use crate::span::SpanMut;
 
@@ -36,12 +41,22 @@ impl Scratch {
         BUFFERS.try_with(take).unwrap_or_else(|_| Self { lines: Vec::new(), slot: 0 })
     }
 
+    /// Tasks give no result, so a refusal unwinds to [`WithScratch`].
+    #[cold]
+    fn grow(&mut self, lines: usize) {
+        self.lines = Vec::new();
+        if self.lines.try_reserve_exact(lines).is_err() {
+            resume_unwind(Box::new(Refused(lines.saturating_mul(size_of::<CacheLine>()))));
+        }
+        self.lines.resize(lines, CacheLine::zeroed());
+    }
+
     /// `N` arrays of `len` elements, each starting on a cache line.
     pub(crate) fn arrays<T: Pod, const N: usize>(&mut self, len: usize) -> [&mut [T]; N] {
         // An odd number of lines keeps equal indices of different arrays out of each other's cache sets.
         let lines = (len * size_of::<T>()).div_ceil(size_of::<CacheLine>()) | 1;
         if self.lines.len() < N * lines {
-            self.lines = vec![CacheLine::zeroed(); N * lines];
+            self.grow(N * lines);
         }
         let mut arrays =
             self.lines.chunks_mut(lines).map(|lines| &mut bytemuck::cast_slice_mut(lines)[..len]);
@@ -70,4 +85,34 @@ impl Drop for Scratch {
 /// The elements of `size` bytes that fill a first-level cache.
 pub(crate) const fn capacity(size: usize) -> usize {
     (32 << 10) / size
+}
+
+/// The bytes that a [`Scratch`] could not have.
+struct Refused(usize);
+
+/// A kernel whose call fails with an error if one of its threads can't have its [`Scratch`].
+pub(crate) struct WithScratch<K>(K);
+
+impl<T: Core, K: Operator<T>> Operator<T> for WithScratch<K> {
+    fn make(problem: &mut T::Problem, config: &Config) -> Result<Self> {
+        K::make(problem, config).map(Self)
+    }
+
+    fn workspace_size_in_bytes(&self) -> usize {
+        self.0.workspace_size_in_bytes()
+    }
+
+    fn heap_size_in_bytes(&self) -> usize {
+        self.0.heap_size_in_bytes()
+    }
+
+    #[inline]
+    fn call(&self, operands: T::Operands<'_>, context: Context<'_>) -> Result<()> {
+        catch_unwind(AssertUnwindSafe(|| self.0.call(operands, context))).unwrap_or_else(|cause| match cause
+            .downcast::<Refused>(
+        ) {
+            Ok(refused) => Err(Error::out_of_memory(refused.0)),
+            Err(panic) => resume_unwind(panic),
+        })
+    }
 }

@@ -42,7 +42,7 @@ enum {
     POLYOP_OK = 0,
     POLYOP_INVALID = 1,            /* the request makes no sense on any device */
     POLYOP_UNSUPPORTED = 2,        /* it is valid, but not served here */
-    POLYOP_OUT_OF_MEMORY = 3,      /* or the caller's workspace is too small */
+    POLYOP_OUT_OF_MEMORY = 3,      /* or too small a workspace; a lack of scratch memory may leave a result partly written */
     POLYOP_INDEX_OUT_OF_RANGE = 4, /* one read from a tensor; a result may be partly written */
     POLYOP_DEVICE_FAILED = 5,      /* a result may be partly written */
     POLYOP_INTERNAL = 6            /* a bug in polyop; a result may be partly written */

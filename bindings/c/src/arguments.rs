@@ -69,7 +69,7 @@ fn attribute(parameter: &Parameter, argument: &Argument<'_>) -> Result<Value<'st
     match (argument, parameter.ty()) {
         (Argument::Text(text), _) => parameter.parse(text),
         (&Argument::Number(number), Type::Scalar) => Ok(Value::Scalar(number)),
-        (Argument::Number(number), Type::Real) => Ok(Value::Attribute(Attribute::Real(number.to_bits()))),
+        (Argument::Number(number), Type::Real) => Ok(Value::Attribute(Attribute::Real(*number))),
         (&Argument::Number(number), _) => {
             from_integers(parameter, &[integer(number).ok_or_else(|| parameter.refuse(number))?])
         }

@@ -2,7 +2,7 @@
 
 
 class Error(Exception):
-    """A refusal. Unless an index in a tensor was out of range, the call has written nothing."""
+    """A refusal. It wrote nothing, unless an index was out of range, a GPU failed or scratch memory ran out."""
 
     __module__ = "polyop"
 

@@ -44,6 +44,10 @@ def native_batch_norm(input: TensorLike, weight: TensorLike | None, bias: Tensor
 def native_batch_norm_backward(grad_out: TensorLike, input: TensorLike, weight: TensorLike | None, running_mean: TensorLike | None, running_var: TensorLike | None, save_mean: TensorLike | None, save_invstd: TensorLike | None, train: bool, eps: float, output_mask: Sequence[bool], *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
     """The gradients of `native_batch_norm`.
 
+    With `x̂ = (input − mean)·invstd`, and sums over the `n` values of a channel, `grad_bias = Σ grad_out` and
+    `grad_weight = Σ grad_out·x̂`. In training, `grad_input = (grad_out − grad_bias/n − x̂·grad_weight/n)·invstd·weight`,
+    and otherwise `grad_out·invstd·weight`.
+
     Args:
         grad_out: The gradient of `out`, with the input's shape and dtype.
         input: The input of the forward call.
@@ -77,6 +81,8 @@ def batch_norm_stats(input: TensorLike, eps: float, *, out: Out = None, implemen
 def batch_norm_gather_stats_with_counts(input: TensorLike, mean: TensorLike, invstd: TensorLike, running_mean: TensorLike | None, running_var: TensorLike | None, momentum: float, eps: float, counts: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
     """Merges what `batch_norm_stats` gave for several batches, and moves the running statistics as `native_batch_norm` would
     for the joined batch.
+
+    With `s` each batch's share of the counts, `save_mean = Σ s·mean` and `save_invstd = 1 / sqrt(Σ s·(invstd⁻² + (mean − save_mean)²))`.
 
     Args:
         input: One of the batches. Only its dtype and its channels count.
@@ -148,6 +154,7 @@ def batch_norm_backward_elemt(grad_out: TensorLike, input: TensorLike, mean: Ten
 def pooling(input: TensorLike, algorithm: Literal["max", "avg_include_padding", "avg_exclude_padding"], kernel: int | Sequence[int], strides: int | Sequence[int], padding_begin: int | Sequence[int] = 0, padding_end: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, divisor: int | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
     """The maximum or the average of each window, in one to three spatial dimensions.
 
+    Window `o` has its taps at `o·stride + t·dilation − begin`, for each `t` below `kernel`.
     An output size is `⌊(input + begin + end − dilation·(kernel − 1) − 1) / stride⌋ + 1`. A window that lies
     wholly in the padding is refused. Integer averages are exact, and rounded half to even.
 
@@ -186,7 +193,8 @@ def pooling_with_indices(input: TensorLike, algorithm: Literal["max", "avg_inclu
     """
 
 def pooling_backward(grad_output: TensorLike, input: TensorLike, algorithm: Literal["max", "avg_include_padding", "avg_exclude_padding"], kernel: int | Sequence[int], strides: int | Sequence[int], padding_begin: int | Sequence[int] = 0, padding_end: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, indices: TensorLike | None = None, ceil_mode: bool = False, divisor: int | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """The gradient of `pooling`.
+    """The gradient of `pooling`. Each window adds its `grad_output` to the place of its maximum, or `grad_output / divisor` to
+    each of its taps.
 
     Args:
         grad_output: The gradient of `out`.
@@ -219,7 +227,8 @@ def adaptive_pooling(input: TensorLike, algorithm: Literal["max", "avg_include_p
     """
 
 def adaptive_pooling_backward(grad_output: TensorLike, input: TensorLike, algorithm: Literal["max", "avg_include_padding", "avg_exclude_padding"], indices: TensorLike | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """The gradient of `adaptive_pooling`.
+    """The gradient of `adaptive_pooling`. Each window adds its `grad_output` to the place of its maximum, or `grad_output / taps`
+    to each of its taps.
 
     Args:
         grad_output: The gradient of `out`.
@@ -232,7 +241,7 @@ def adaptive_pooling_backward(grad_output: TensorLike, input: TensorLike, algori
     """
 
 def max_pool1d(self: TensorLike, kernel_size: int | Sequence[int], stride: int | Sequence[int] = (), padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `max_pool1d`: the maximum of each window.
+    """PyTorch's `max_pool1d`: `out[o] = max x[o·stride + t·dilation − padding]` over the taps `t` of each spatial dimension.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -247,7 +256,7 @@ def max_pool1d(self: TensorLike, kernel_size: int | Sequence[int], stride: int |
     """
 
 def max_pool2d(self: TensorLike, kernel_size: int | Sequence[int], stride: int | Sequence[int] = (), padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `max_pool2d`: the maximum of each window.
+    """PyTorch's `max_pool2d`: `out[o] = max x[o·stride + t·dilation − padding]` over the taps `t` of each spatial dimension.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -262,7 +271,7 @@ def max_pool2d(self: TensorLike, kernel_size: int | Sequence[int], stride: int |
     """
 
 def max_pool3d(self: TensorLike, kernel_size: int | Sequence[int], stride: int | Sequence[int] = (), padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `max_pool3d`: the maximum of each window.
+    """PyTorch's `max_pool3d`: `out[o] = max x[o·stride + t·dilation − padding]` over the taps `t` of each spatial dimension.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -277,7 +286,7 @@ def max_pool3d(self: TensorLike, kernel_size: int | Sequence[int], stride: int |
     """
 
 def max_pool2d_with_indices(self: TensorLike, kernel_size: int | Sequence[int], stride: int | Sequence[int] = (), padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
-    """PyTorch's `max_pool2d_with_indices`: the maximum of each window.
+    """PyTorch's `max_pool2d_with_indices`: `out[o] = max x[o·stride + t·dilation − padding]` over the taps `t` of each spatial dimension.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -293,7 +302,7 @@ def max_pool2d_with_indices(self: TensorLike, kernel_size: int | Sequence[int], 
     """
 
 def max_pool3d_with_indices(self: TensorLike, kernel_size: int | Sequence[int], stride: int | Sequence[int] = (), padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
-    """PyTorch's `max_pool3d_with_indices`: the maximum of each window.
+    """PyTorch's `max_pool3d_with_indices`: `out[o] = max x[o·stride + t·dilation − padding]` over the taps `t` of each spatial dimension.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -309,7 +318,9 @@ def max_pool3d_with_indices(self: TensorLike, kernel_size: int | Sequence[int], 
     """
 
 def max_pool2d_with_indices_backward(grad_output: TensorLike, self: TensorLike, kernel_size: int | Sequence[int], stride: int | Sequence[int], padding: int | Sequence[int], dilation: int | Sequence[int], ceil_mode: bool, indices: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `max_pool2d_with_indices_backward`. The arguments are those of the forward call.
+    """PyTorch's `max_pool2d_with_indices_backward`: `grad_input[indices[o]] += grad_output[o]` in each channel.
+
+    The arguments are those of the forward call.
 
     Args:
         grad_output: The gradient of `out`.
@@ -326,7 +337,9 @@ def max_pool2d_with_indices_backward(grad_output: TensorLike, self: TensorLike, 
     """
 
 def max_pool3d_with_indices_backward(grad_output: TensorLike, self: TensorLike, kernel_size: int | Sequence[int], stride: int | Sequence[int], padding: int | Sequence[int], dilation: int | Sequence[int], ceil_mode: bool, indices: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `max_pool3d_with_indices_backward`. The arguments are those of the forward call.
+    """PyTorch's `max_pool3d_with_indices_backward`: `grad_input[indices[o]] += grad_output[o]` in each channel.
+
+    The arguments are those of the forward call.
 
     Args:
         grad_output: The gradient of `out`.
@@ -343,7 +356,7 @@ def max_pool3d_with_indices_backward(grad_output: TensorLike, self: TensorLike, 
     """
 
 def avg_pool1d(self: TensorLike, kernel_size: int | Sequence[int], stride: int | Sequence[int] = (), padding: int | Sequence[int] = 0, ceil_mode: bool = False, count_include_pad: bool = True, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `avg_pool1d`: the average of each window.
+    """PyTorch's `avg_pool1d`: `out[o] = mean x[o·stride + t − padding]` over the taps `t` of each spatial dimension.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -358,7 +371,7 @@ def avg_pool1d(self: TensorLike, kernel_size: int | Sequence[int], stride: int |
     """
 
 def avg_pool2d(self: TensorLike, kernel_size: int | Sequence[int], stride: int | Sequence[int] = (), padding: int | Sequence[int] = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `avg_pool2d`: the average of each window.
+    """PyTorch's `avg_pool2d`: `out[o] = mean x[o·stride + t − padding]` over the taps `t` of each spatial dimension.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -374,7 +387,7 @@ def avg_pool2d(self: TensorLike, kernel_size: int | Sequence[int], stride: int |
     """
 
 def avg_pool3d(self: TensorLike, kernel_size: int | Sequence[int], stride: int | Sequence[int] = (), padding: int | Sequence[int] = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `avg_pool3d`: the average of each window.
+    """PyTorch's `avg_pool3d`: `out[o] = mean x[o·stride + t − padding]` over the taps `t` of each spatial dimension.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -390,7 +403,9 @@ def avg_pool3d(self: TensorLike, kernel_size: int | Sequence[int], stride: int |
     """
 
 def avg_pool2d_backward(grad_output: TensorLike, self: TensorLike, kernel_size: int | Sequence[int], stride: int | Sequence[int], padding: int | Sequence[int], ceil_mode: bool, count_include_pad: bool, divisor_override: int | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `avg_pool2d_backward`. The arguments are those of the forward call.
+    """PyTorch's `avg_pool2d_backward`: each window adds `grad_output / divisor` to each of its taps.
+
+    The arguments are those of the forward call.
 
     Args:
         grad_output: The gradient of `out`.
@@ -407,7 +422,9 @@ def avg_pool2d_backward(grad_output: TensorLike, self: TensorLike, kernel_size: 
     """
 
 def avg_pool3d_backward(grad_output: TensorLike, self: TensorLike, kernel_size: int | Sequence[int], stride: int | Sequence[int], padding: int | Sequence[int], ceil_mode: bool, count_include_pad: bool, divisor_override: int | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `avg_pool3d_backward`. The arguments are those of the forward call.
+    """PyTorch's `avg_pool3d_backward`: each window adds `grad_output / divisor` to each of its taps.
+
+    The arguments are those of the forward call.
 
     Args:
         grad_output: The gradient of `out`.
@@ -424,7 +441,9 @@ def avg_pool3d_backward(grad_output: TensorLike, self: TensorLike, kernel_size: 
     """
 
 def adaptive_avg_pool1d(self: TensorLike, output_size: int | Sequence[int], *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `adaptive_avg_pool1d`: pooling to a given size.
+    """PyTorch's `adaptive_avg_pool1d`: the average of each window, for a given output size.
+
+    Window `o` runs from `⌊o·input/output⌋` up to `⌈(o + 1)·input/output⌉`.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -435,7 +454,9 @@ def adaptive_avg_pool1d(self: TensorLike, output_size: int | Sequence[int], *, o
     """
 
 def adaptive_avg_pool2d(self: TensorLike, output_size: int | Sequence[int], *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `adaptive_avg_pool2d`: pooling to a given size.
+    """PyTorch's `adaptive_avg_pool2d`: the average of each window, for a given output size.
+
+    Window `o` runs from `⌊o·input/output⌋` up to `⌈(o + 1)·input/output⌉`.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -446,7 +467,9 @@ def adaptive_avg_pool2d(self: TensorLike, output_size: int | Sequence[int], *, o
     """
 
 def adaptive_avg_pool3d(self: TensorLike, output_size: int | Sequence[int], *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `adaptive_avg_pool3d`: pooling to a given size.
+    """PyTorch's `adaptive_avg_pool3d`: the average of each window, for a given output size.
+
+    Window `o` runs from `⌊o·input/output⌋` up to `⌈(o + 1)·input/output⌉`.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -457,7 +480,7 @@ def adaptive_avg_pool3d(self: TensorLike, output_size: int | Sequence[int], *, o
     """
 
 def _adaptive_avg_pool2d_backward(grad_output: TensorLike, self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `_adaptive_avg_pool2d_backward`: the gradient of pooling to a given size.
+    """PyTorch's `_adaptive_avg_pool2d_backward`: each window adds `grad_output / taps` to each of its taps.
 
     Args:
         grad_output: The gradient of `out`.
@@ -468,7 +491,7 @@ def _adaptive_avg_pool2d_backward(grad_output: TensorLike, self: TensorLike, *, 
     """
 
 def _adaptive_avg_pool3d_backward(grad_output: TensorLike, self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `_adaptive_avg_pool3d_backward`: the gradient of pooling to a given size.
+    """PyTorch's `_adaptive_avg_pool3d_backward`: each window adds `grad_output / taps` to each of its taps.
 
     Args:
         grad_output: The gradient of `out`.
@@ -479,7 +502,9 @@ def _adaptive_avg_pool3d_backward(grad_output: TensorLike, self: TensorLike, *, 
     """
 
 def adaptive_max_pool1d(self: TensorLike, output_size: int | Sequence[int], *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
-    """PyTorch's `adaptive_max_pool1d`: pooling to a given size.
+    """PyTorch's `adaptive_max_pool1d`: the maximum of each window, for a given output size.
+
+    Window `o` runs from `⌊o·input/output⌋` up to `⌈(o + 1)·input/output⌉`.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -491,7 +516,9 @@ def adaptive_max_pool1d(self: TensorLike, output_size: int | Sequence[int], *, o
     """
 
 def adaptive_max_pool2d(self: TensorLike, output_size: int | Sequence[int], *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
-    """PyTorch's `adaptive_max_pool2d`: pooling to a given size.
+    """PyTorch's `adaptive_max_pool2d`: the maximum of each window, for a given output size.
+
+    Window `o` runs from `⌊o·input/output⌋` up to `⌈(o + 1)·input/output⌉`.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -503,7 +530,9 @@ def adaptive_max_pool2d(self: TensorLike, output_size: int | Sequence[int], *, o
     """
 
 def adaptive_max_pool3d(self: TensorLike, output_size: int | Sequence[int], *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
-    """PyTorch's `adaptive_max_pool3d`: pooling to a given size.
+    """PyTorch's `adaptive_max_pool3d`: the maximum of each window, for a given output size.
+
+    Window `o` runs from `⌊o·input/output⌋` up to `⌈(o + 1)·input/output⌉`.
 
     Args:
         self: C × spatial, with or without a batch dimension before.
@@ -515,7 +544,7 @@ def adaptive_max_pool3d(self: TensorLike, output_size: int | Sequence[int], *, o
     """
 
 def adaptive_max_pool2d_backward(grad_output: TensorLike, self: TensorLike, indices: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `adaptive_max_pool2d_backward`: the gradient of pooling to a given size.
+    """PyTorch's `adaptive_max_pool2d_backward`: `grad_input[indices[o]] += grad_output[o]` in each channel.
 
     Args:
         grad_output: The gradient of `out`.
@@ -527,7 +556,7 @@ def adaptive_max_pool2d_backward(grad_output: TensorLike, self: TensorLike, indi
     """
 
 def adaptive_max_pool3d_backward(grad_output: TensorLike, self: TensorLike, indices: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `adaptive_max_pool3d_backward`: the gradient of pooling to a given size.
+    """PyTorch's `adaptive_max_pool3d_backward`: `grad_input[indices[o]] += grad_output[o]` in each channel.
 
     Args:
         grad_output: The gradient of `out`.
@@ -567,6 +596,10 @@ def normalization(input: TensorLike, kind: Literal["batch", "instance", "group",
 def normalization_backward(grad_output: TensorLike, input: TensorLike, kind: Literal["batch", "instance", "group", "layer", "rms"], gamma: TensorLike | None, beta: TensorLike | None, mean: TensorLike, variance: TensorLike, training: bool = True, epsilon: float = 1e-05, num_groups: int = 1, normalization_axis: int = -1, activation: str = 'identity', output_mask: Sequence[bool] = (True, True, True), invstd: bool = False, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
     """The gradients of `normalization`.
 
+    Let `d` be the gradient before the activation, and `x̂ = (input − mean)·invstd`. Then `grad_beta = Σ d` and `grad_gamma = Σ d·x̂`.
+    With `g = d·gamma`, `grad_input = (g − mean(g) − x̂·mean(g·x̂))·invstd`, where the means are over the elements that share statistics.
+    `rms` lacks the first mean, and moving statistics lack both.
+
     Args:
         grad_output: The gradient of `out`.
         input: The input of the forward call.
@@ -590,7 +623,7 @@ def normalization_backward(grad_output: TensorLike, input: TensorLike, kind: Lit
     """
 
 def native_layer_norm(input: TensorLike, normalized_shape: int | Sequence[int], weight: TensorLike | None, bias: TensorLike | None, eps: float, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor, Tensor]:
-    """PyTorch's `native_layer_norm`.
+    """PyTorch's `native_layer_norm`: `(input − mean) / sqrt(variance + eps)·weight + bias`, with statistics over the last dimensions.
 
     Args:
         input: Floats.
@@ -606,7 +639,8 @@ def native_layer_norm(input: TensorLike, normalized_shape: int | Sequence[int], 
     """
 
 def native_layer_norm_backward(grad_out: TensorLike, input: TensorLike, normalized_shape: int | Sequence[int], mean: TensorLike, rstd: TensorLike, weight: TensorLike | None, bias: TensorLike | None, output_mask: Sequence[bool], *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-    """PyTorch's `native_layer_norm_backward`.
+    """PyTorch's `native_layer_norm_backward`: `grad_input = (g − mean(g) − x̂·mean(g·x̂))·rstd` over each row, where `g = grad_out·weight` and
+    `x̂ = (input − mean)·rstd`. `grad_weight = Σ grad_out·x̂`, and `grad_bias = Σ grad_out`.
 
     Args:
         grad_out: The gradient of `out`.
@@ -625,7 +659,8 @@ def native_layer_norm_backward(grad_out: TensorLike, input: TensorLike, normaliz
     """
 
 def native_group_norm(input: TensorLike, weight: TensorLike | None, bias: TensorLike | None, N: int, C: int, HxW: int, group: int, eps: float, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor, Tensor]:
-    """PyTorch's `native_group_norm`.
+    """PyTorch's `native_group_norm`: `(input − mean) / sqrt(variance + eps)·weight + bias`, with statistics over each group of an
+    image's channels.
 
     Args:
         input: Floats, N × C × any further dimensions.
@@ -644,7 +679,8 @@ def native_group_norm(input: TensorLike, weight: TensorLike | None, bias: Tensor
     """
 
 def native_group_norm_backward(grad_out: TensorLike, input: TensorLike, mean: TensorLike, rstd: TensorLike, weight: TensorLike | None, N: int, C: int, HxW: int, group: int, output_mask: Sequence[bool], *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-    """PyTorch's `native_group_norm_backward`.
+    """PyTorch's `native_group_norm_backward`: `grad_input = (g − mean(g) − x̂·mean(g·x̂))·rstd` over each group, where `g = grad_out·weight` and
+    `x̂ = (input − mean)·rstd`. `grad_weight = Σ grad_out·x̂`, and `grad_bias = Σ grad_out`.
 
     Args:
         grad_out: The gradient of `out`.
@@ -665,7 +701,7 @@ def native_group_norm_backward(grad_out: TensorLike, input: TensorLike, mean: Te
     """
 
 def instance_norm(input: TensorLike, weight: TensorLike | None, bias: TensorLike | None, running_mean: TensorLike | None, running_var: TensorLike | None, use_input_stats: bool, momentum: float, eps: float, cudnn_enabled: bool, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `instance_norm`.
+    """PyTorch's `instance_norm`: `(input − mean) / sqrt(variance + eps)·weight + bias`, with statistics over each channel of an image.
 
     Args:
         input: Floats, N × C × any further dimensions.
@@ -683,7 +719,7 @@ def instance_norm(input: TensorLike, weight: TensorLike | None, bias: TensorLike
     """
 
 def rms_norm(input: TensorLike, normalized_shape: int | Sequence[int], weight: TensorLike | None = None, eps: float | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `rms_norm`.
+    """PyTorch's `rms_norm`: `input / sqrt(mean(input²) + eps)·weight`, with the mean over the last dimensions.
 
     Args:
         input: Floats.
@@ -696,7 +732,7 @@ def rms_norm(input: TensorLike, normalized_shape: int | Sequence[int], weight: T
     """
 
 def eltwise(input: TensorLike, activation: str, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """An activation of each element.
+    """`activation(x)` of each element.
 
     Args:
         input: Floats.
@@ -707,7 +743,7 @@ def eltwise(input: TensorLike, activation: str, *, out: Out = None, implementati
     """
 
 def eltwise_backward(grad_output: TensorLike, input: TensorLike, activation: str, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """The gradient of `eltwise`.
+    """The gradient of `eltwise`: `grad_output·activation′(x)`.
 
     Args:
         grad_output: The gradient of `out`.
@@ -733,7 +769,7 @@ def binary(a: TensorLike, b: TensorLike, algorithm: Literal["add", "sub", "mul",
     """
 
 def relu(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `relu`.
+    """PyTorch's `relu`: `max(x, 0)`.
 
     Args:
         self: Floats.
@@ -743,7 +779,7 @@ def relu(self: TensorLike, *, out: Out = None, implementation: int | str | None 
     """
 
 def leaky_relu(self: TensorLike, negative_slope: float = 0.01, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `leaky_relu`.
+    """PyTorch's `leaky_relu`: `x` where it is positive, and otherwise `negative_slope·x`.
 
     Args:
         self: Floats.
@@ -754,7 +790,7 @@ def leaky_relu(self: TensorLike, negative_slope: float = 0.01, *, out: Out = Non
     """
 
 def hardtanh(self: TensorLike, min_val: float = -1.0, max_val: float = 1.0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `hardtanh`.
+    """PyTorch's `hardtanh`: `min(max(x, min_val), max_val)`.
 
     Args:
         self: Floats.
@@ -766,7 +802,7 @@ def hardtanh(self: TensorLike, min_val: float = -1.0, max_val: float = 1.0, *, o
     """
 
 def elu(self: TensorLike, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `elu`.
+    """PyTorch's `elu`: `scale·x` where `x` is positive, and otherwise `scale·alpha·(exp(input_scale·x) − 1)`.
 
     Args:
         self: Floats.
@@ -779,7 +815,7 @@ def elu(self: TensorLike, alpha: float = 1.0, scale: float = 1.0, input_scale: f
     """
 
 def sigmoid(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `sigmoid`.
+    """PyTorch's `sigmoid`: `1 / (1 + exp(−x))`.
 
     Args:
         self: Floats.
@@ -789,7 +825,7 @@ def sigmoid(self: TensorLike, *, out: Out = None, implementation: int | str | No
     """
 
 def tanh(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `tanh`.
+    """PyTorch's `tanh`: `(exp(2·x) − 1) / (exp(2·x) + 1)`.
 
     Args:
         self: Floats.
@@ -799,7 +835,7 @@ def tanh(self: TensorLike, *, out: Out = None, implementation: int | str | None 
     """
 
 def gelu(self: TensorLike, approximate: Literal["none", "tanh"] = 'none', *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `gelu`.
+    """PyTorch's `gelu`: `x·(1 + erf(x/√2)) / 2`, or approximately `x·(1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2`.
 
     Args:
         self: Floats.
@@ -810,7 +846,7 @@ def gelu(self: TensorLike, approximate: Literal["none", "tanh"] = 'none', *, out
     """
 
 def silu(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `silu`.
+    """PyTorch's `silu`: `x·sigmoid(x)`.
 
     Args:
         self: Floats.
@@ -820,7 +856,7 @@ def silu(self: TensorLike, *, out: Out = None, implementation: int | str | None 
     """
 
 def mish(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `mish`.
+    """PyTorch's `mish`: `x·tanh(log(1 + exp(x)))`.
 
     Args:
         self: Floats.
@@ -830,7 +866,7 @@ def mish(self: TensorLike, *, out: Out = None, implementation: int | str | None 
     """
 
 def hardswish(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `hardswish`.
+    """PyTorch's `hardswish`: `x·min(max(x + 3, 0), 6) / 6`.
 
     Args:
         self: Floats.
@@ -840,7 +876,7 @@ def hardswish(self: TensorLike, *, out: Out = None, implementation: int | str | 
     """
 
 def hardsigmoid(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `hardsigmoid`.
+    """PyTorch's `hardsigmoid`: `min(max(x + 3, 0), 6) / 6`.
 
     Args:
         self: Floats.
@@ -850,7 +886,7 @@ def hardsigmoid(self: TensorLike, *, out: Out = None, implementation: int | str 
     """
 
 def softplus(self: TensorLike, beta: float = 1.0, threshold: float = 20.0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `softplus`.
+    """PyTorch's `softplus`: `log(1 + exp(beta·x)) / beta`.
 
     Args:
         self: Floats.
@@ -862,7 +898,7 @@ def softplus(self: TensorLike, beta: float = 1.0, threshold: float = 20.0, *, ou
     """
 
 def abs(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `abs`.
+    """PyTorch's `abs`: `|x|`.
 
     Args:
         self: Floats.
@@ -872,7 +908,7 @@ def abs(self: TensorLike, *, out: Out = None, implementation: int | str | None =
     """
 
 def sqrt(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `sqrt`.
+    """PyTorch's `sqrt`: `√x`.
 
     Args:
         self: Floats.
@@ -882,7 +918,7 @@ def sqrt(self: TensorLike, *, out: Out = None, implementation: int | str | None 
     """
 
 def exp(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `exp`.
+    """PyTorch's `exp`: `eˣ`.
 
     Args:
         self: Floats.
@@ -892,7 +928,7 @@ def exp(self: TensorLike, *, out: Out = None, implementation: int | str | None =
     """
 
 def log(self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `log`.
+    """PyTorch's `log`: `ln x`.
 
     Args:
         self: Floats.
@@ -902,7 +938,7 @@ def log(self: TensorLike, *, out: Out = None, implementation: int | str | None =
     """
 
 def threshold_backward(grad_output: TensorLike, self: TensorLike, threshold: float, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `threshold_backward`.
+    """PyTorch's `threshold_backward`: `grad_output` where `x > threshold`, and otherwise 0.
 
     Args:
         grad_output: The gradient of the result.
@@ -913,8 +949,21 @@ def threshold_backward(grad_output: TensorLike, self: TensorLike, threshold: flo
         grad_input: The input's shape and dtype.
     """
 
+def hardtanh_backward(grad_output: TensorLike, self: TensorLike, min_val: float, max_val: float, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """PyTorch's `hardtanh_backward`: `grad_output` where `min_val < x < max_val`, and otherwise 0.
+
+    Args:
+        grad_output: The gradient of the result.
+        self: The input of the forward call.
+        min_val: That of the forward call.
+        max_val: That of the forward call.
+
+    Returns:
+        grad_input: The input's shape and dtype.
+    """
+
 def gelu_backward(grad_output: TensorLike, self: TensorLike, approximate: Literal["none", "tanh"] = 'none', *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `gelu_backward`.
+    """PyTorch's `gelu_backward`: `grad_output·gelu′(x)`. Exactly, `gelu′(x) = Φ(x) + x·φ(x)` of the normal distribution.
 
     Args:
         grad_output: The gradient of the result.
@@ -926,7 +975,7 @@ def gelu_backward(grad_output: TensorLike, self: TensorLike, approximate: Litera
     """
 
 def silu_backward(grad_output: TensorLike, self: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `silu_backward`.
+    """PyTorch's `silu_backward`: `grad_output·s·(1 + x·(1 − s))`, where `s = sigmoid(x)`.
 
     Args:
         grad_output: The gradient of the result.
@@ -937,7 +986,7 @@ def silu_backward(grad_output: TensorLike, self: TensorLike, *, out: Out = None,
     """
 
 def add(self: TensorLike, other: TensorLike, alpha: float = 1.0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `add` of two tensors, whose shapes broadcast.
+    """PyTorch's `add`: `self + alpha·other`. The shapes broadcast.
 
     Args:
         self: Floats.
@@ -949,7 +998,7 @@ def add(self: TensorLike, other: TensorLike, alpha: float = 1.0, *, out: Out = N
     """
 
 def sub(self: TensorLike, other: TensorLike, alpha: float = 1.0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `sub` of two tensors, whose shapes broadcast.
+    """PyTorch's `sub`: `self − alpha·other`. The shapes broadcast.
 
     Args:
         self: Floats.
@@ -961,7 +1010,7 @@ def sub(self: TensorLike, other: TensorLike, alpha: float = 1.0, *, out: Out = N
     """
 
 def mul(self: TensorLike, other: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `mul` of two tensors, whose shapes broadcast.
+    """PyTorch's `mul`: `self·other`. The shapes broadcast.
 
     Args:
         self: Floats.
@@ -972,7 +1021,7 @@ def mul(self: TensorLike, other: TensorLike, *, out: Out = None, implementation:
     """
 
 def div(self: TensorLike, other: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `div` of two tensors, whose shapes broadcast.
+    """PyTorch's `div`: `self / other`. The shapes broadcast.
 
     Args:
         self: Floats.
@@ -995,7 +1044,7 @@ def softmax(input: TensorLike, axis: int = -1, log: bool = False, *, out: Out = 
     """
 
 def softmax_backward(grad_output: TensorLike, output: TensorLike, axis: int = -1, log: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """The gradient of `softmax`.
+    """The gradient of `softmax`: `y·(dy − Σ dy·y)` along the axis, or of its logarithm, `dy − exp(y)·Σ dy`.
 
     Args:
         grad_output: The gradient of `out`.
@@ -1008,7 +1057,7 @@ def softmax_backward(grad_output: TensorLike, output: TensorLike, axis: int = -1
     """
 
 def _softmax(self: TensorLike, dim: int, half_to_float: bool, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `_softmax`.
+    """PyTorch's `_softmax`: `exp(x) / Σ exp(x)` along a dimension.
 
     Args:
         self: Floats.
@@ -1020,7 +1069,7 @@ def _softmax(self: TensorLike, dim: int, half_to_float: bool, *, out: Out = None
     """
 
 def _log_softmax(self: TensorLike, dim: int, half_to_float: bool, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `_log_softmax`.
+    """PyTorch's `_log_softmax`: `x − log Σ exp(x)` along a dimension.
 
     Args:
         self: Floats.
@@ -1032,7 +1081,7 @@ def _log_softmax(self: TensorLike, dim: int, half_to_float: bool, *, out: Out = 
     """
 
 def _softmax_backward_data(grad_output: TensorLike, output: TensorLike, dim: int, input_dtype: Literal["f32", "f16", "bf16", "f64", "i8", "u8", "i32", "i64", "bool"], *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `_softmax_backward_data`.
+    """PyTorch's `_softmax_backward_data`: `output·(grad_output − Σ grad_output·output)`.
 
     Args:
         grad_output: The gradient of the result.
@@ -1045,7 +1094,7 @@ def _softmax_backward_data(grad_output: TensorLike, output: TensorLike, dim: int
     """
 
 def _log_softmax_backward_data(grad_output: TensorLike, output: TensorLike, dim: int, input_dtype: Literal["f32", "f16", "bf16", "f64", "i8", "u8", "i32", "i64", "bool"], *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `_log_softmax_backward_data`.
+    """PyTorch's `_log_softmax_backward_data`: `grad_output − exp(output)·Σ grad_output`.
 
     Args:
         grad_output: The gradient of the result.
@@ -1073,7 +1122,8 @@ def lrn(input: TensorLike, size: int, alpha: float = 0.0001, beta: float = 0.75,
     """
 
 def lrn_backward(grad_output: TensorLike, input: TensorLike, size: int, alpha: float = 0.0001, beta: float = 0.75, k: float = 1.0, within_channel: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """The gradient of `lrn`.
+    """The gradient of `lrn`: `dy·b^−beta − 2·alpha·beta/n·x·Σ dy·x·b^(−beta − 1)`, where `b = k + alpha/n·Σx²` and the sum
+    is over the windows that hold `x`.
 
     Args:
         grad_output: The gradient of `out`.
@@ -1089,7 +1139,7 @@ def lrn_backward(grad_output: TensorLike, input: TensorLike, size: int, alpha: f
     """
 
 def shuffle(input: TensorLike, axis: int, groups: int, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """Sees an axis as groups × the rest, and transposes it.
+    """Sees an axis as groups × the rest, and transposes it: `out[r·groups + g] = input[g·rest + r]`.
 
     Args:
         input: Any tensor.
@@ -1101,7 +1151,7 @@ def shuffle(input: TensorLike, axis: int, groups: int, *, out: Out = None, imple
     """
 
 def shuffle_backward(grad_output: TensorLike, axis: int, groups: int, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """The gradient of `shuffle`, which undoes it.
+    """The gradient of `shuffle`, which undoes it: `grad_input[g·rest + r] = grad_output[r·groups + g]`.
 
     Args:
         grad_output: The gradient of `out`.
@@ -1113,7 +1163,7 @@ def shuffle_backward(grad_output: TensorLike, axis: int, groups: int, *, out: Ou
     """
 
 def channel_shuffle(self: TensorLike, groups: int, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `channel_shuffle`: `shuffle` of the channels.
+    """PyTorch's `channel_shuffle`: channel `g·C/groups + r` becomes channel `r·groups + g`.
 
     Args:
         self: N × C × at least one more dimension.
@@ -1165,7 +1215,7 @@ def inner_product(input: TensorLike, weight: TensorLike, bias: TensorLike | None
     """
 
 def inner_product_backward(grad_output: TensorLike, input: TensorLike, weight: TensorLike, output_mask: Sequence[bool] = (True, True, True), *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-    """The gradients of `inner_product`.
+    """The gradients of `inner_product`: `grad_input = grad_output·weight`, `grad_weight = grad_outputᵀ·input` and `grad_bias = Σ grad_output`.
 
     Args:
         grad_output: The gradient of `out` before the activation.
@@ -1181,6 +1231,9 @@ def inner_product_backward(grad_output: TensorLike, input: TensorLike, weight: T
 
 def conv(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None, strides: int | Sequence[int] = 1, padding_begin: int | Sequence[int] = 0, padding_end: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, activation: str = 'identity', residual: TensorLike | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
     """`activation(convolution + bias + residual)`.
+
+    The convolution at `[n, f, o]` is `Σ input[n, c, o·stride + t·dilation − begin]·weight[f, c, t]`, over the taps `t` and
+    the channels `c` of the filter's group.
 
     Args:
         input: Floats, N × C × 1 to 3 spatial dimensions.
@@ -1199,7 +1252,8 @@ def conv(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None, 
     """
 
 def conv_backward(grad_output: TensorLike, input: TensorLike, weight: TensorLike, strides: int | Sequence[int] = 1, padding_begin: int | Sequence[int] = 0, padding_end: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, output_mask: Sequence[bool] = (True, True, True), *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-    """The gradients of `conv`.
+    """The gradients of `conv`. Each term `input·weight` of an output adds `grad_output·weight` to its
+    input's gradient, and `grad_output·input` to its weight's. `grad_bias = Σ grad_output`.
 
     Args:
         grad_output: The gradient of `out` before the activation.
@@ -1221,6 +1275,8 @@ def conv_backward(grad_output: TensorLike, input: TensorLike, weight: TensorLike
 def deconv(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None, strides: int | Sequence[int] = 1, padding_begin: int | Sequence[int] = 0, padding_end: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, output_padding: int | Sequence[int] = 0, activation: str = 'identity', *, out: Out = None, implementation: int | str | None = None) -> Tensor:
     """`activation(transposed convolution + bias)`: each element of the input adds a window to the output.
 
+    `input[n, c, i]·weight[c, f, t]` is added at `[n, f, i·stride + t·dilation − begin]`.
+
     Args:
         input: Floats, N × C × 1 to 3 spatial dimensions.
         weight: C × OC/groups × the kernel. A constant is packed only once.
@@ -1238,7 +1294,7 @@ def deconv(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None
     """
 
 def deconv_backward(grad_output: TensorLike, input: TensorLike, weight: TensorLike, strides: int | Sequence[int] = 1, padding_begin: int | Sequence[int] = 0, padding_end: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, output_padding: int | Sequence[int] = 0, output_mask: Sequence[bool] = (True, True, True), *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-    """The gradients of `deconv`.
+    """The gradients of `deconv`, formed as those of `conv` are: `grad_input` is the convolution of `grad_output` with the weight.
 
     Args:
         grad_output: The gradient of `out` before the activation.
@@ -1259,7 +1315,7 @@ def deconv_backward(grad_output: TensorLike, input: TensorLike, weight: TensorLi
     """
 
 def mm(self: TensorLike, mat2: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `mm`.
+    """PyTorch's `mm`: `out[m, n] = Σ self[m, k]·mat2[k, n]`.
 
     Args:
         self: Floats, M × K.
@@ -1270,7 +1326,7 @@ def mm(self: TensorLike, mat2: TensorLike, *, out: Out = None, implementation: i
     """
 
 def bmm(self: TensorLike, mat2: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `bmm`.
+    """PyTorch's `bmm`: `out[b, m, n] = Σ self[b, m, k]·mat2[b, k, n]`.
 
     Args:
         self: Floats, B × M × K.
@@ -1295,7 +1351,9 @@ def addmm(self: TensorLike, mat1: TensorLike, mat2: TensorLike, beta: float = 1.
     """
 
 def matmul(self: TensorLike, other: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `matmul`. Batches broadcast, and a vector is a matrix whose added dimension the result lacks.
+    """PyTorch's `matmul`: `out[…, m, n] = Σ self[…, m, k]·other[…, k, n]`.
+
+    Batches broadcast, and a vector is a matrix whose added dimension the result lacks.
 
     Args:
         self: Floats, … × M × K, or K.
@@ -1318,7 +1376,9 @@ def linear(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None
     """
 
 def convolution(input: TensorLike, weight: TensorLike, bias: TensorLike | None, stride: int | Sequence[int], padding: int | Sequence[int], dilation: int | Sequence[int], transposed: bool, output_padding: int | Sequence[int], groups: int, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `convolution`.
+    """PyTorch's `convolution`: `out[n, f, o] = bias[f] + Σ input[n, c, o·stride + t·dilation − padding]·weight[f, c, t]`.
+
+    The sum is over the taps `t`, and the channels `c` of the filter's group. Transposed, it is `deconv`.
 
     Args:
         input: Floats, N × C × 1 to 3 spatial dimensions.
@@ -1336,7 +1396,8 @@ def convolution(input: TensorLike, weight: TensorLike, bias: TensorLike | None, 
     """
 
 def convolution_backward(grad_output: TensorLike, input: TensorLike, weight: TensorLike, bias_sizes: int | Sequence[int] | None, stride: int | Sequence[int], padding: int | Sequence[int], dilation: int | Sequence[int], transposed: bool, output_padding: int | Sequence[int], groups: int, output_mask: Sequence[bool], *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-    """PyTorch's `convolution_backward`.
+    """PyTorch's `convolution_backward`. Each term `input·weight` of an output adds `grad_output·weight` to its
+    input's gradient, and `grad_output·input` to its weight's. `grad_bias = Σ grad_output`.
 
     Args:
         grad_output: The gradient of `out`.
@@ -1360,6 +1421,8 @@ def convolution_backward(grad_output: TensorLike, input: TensorLike, weight: Ten
 def rnn(input: TensorLike, cell: Literal["tanh", "relu", "sigmoid", "lstm", "gru", "gru_reset_first"], direction: Literal["left2right", "right2left", "bidirectional_concat", "bidirectional_sum"], params: Sequence[TensorLike], h0: TensorLike | None = None, c0: TensorLike | None = None, num_layers: int = 1, lengths: TensorLike | None = None, training: bool = False, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
     """Recurrent layers, each of which takes the output of the one before.
 
+    A step is `h′ = cell(W_ih·x + b_ih, W_hh·h + b_hh, h)`, and its output is `h′`. `lstm` and `gru` give their cells' formulas.
+
     Args:
         input: Floats, T × N × features.
         cell: What a layer does at each step.
@@ -1379,7 +1442,7 @@ def rnn(input: TensorLike, cell: Literal["tanh", "relu", "sigmoid", "lstm", "gru
     """
 
 def rnn_backward(grad_output: TensorLike, grad_h_n: TensorLike | None, grad_c_n: TensorLike | None, input: TensorLike, cell: Literal["tanh", "relu", "sigmoid", "lstm", "gru", "gru_reset_first"], direction: Literal["left2right", "right2left", "bidirectional_concat", "bidirectional_sum"], params: Sequence[TensorLike], h0: TensorLike | None, c0: TensorLike | None, reserve: TensorLike, num_layers: int = 1, lengths: TensorLike | None = None, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor, Tensor | None, Sequence[Tensor]]:
-    """The gradients of `rnn`.
+    """The gradients of `rnn`, by the chain rule from the last step back to the first. Those of the parameters are sums over all steps.
 
     Args:
         grad_output: The gradient of `out`.
@@ -1403,7 +1466,9 @@ def rnn_backward(grad_output: TensorLike, grad_h_n: TensorLike | None, grad_c_n:
     """
 
 def lstm(input: TensorLike, hx: Sequence[TensorLike], params: Sequence[TensorLike], has_biases: bool, num_layers: int, dropout: float, train: bool, bidirectional: bool, batch_first: bool, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor, Tensor]:
-    """PyTorch's `lstm`, without projections.
+    """PyTorch's `lstm`, without projections: `c′ = σ(f)·c + σ(i)·tanh(g)` and `h′ = σ(o)·tanh(c′)`.
+
+    `i`, `f`, `g` and `o` are the quarters of `W_ih·x + b_ih + W_hh·h + b_hh`.
 
     Args:
         input: Floats, T × N × features.
@@ -1423,7 +1488,9 @@ def lstm(input: TensorLike, hx: Sequence[TensorLike], params: Sequence[TensorLik
     """
 
 def gru(input: TensorLike, hx: TensorLike, params: Sequence[TensorLike], has_biases: bool, num_layers: int, dropout: float, train: bool, bidirectional: bool, batch_first: bool, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
-    """PyTorch's `gru`.
+    """PyTorch's `gru`: `h′ = (1 − z)·tanh(a_n + r·b_n) + z·h`, with `r = σ(a_r + b_r)` and `z = σ(a_z + b_z)`.
+
+    `a = W_ih·x + b_ih` and `b = W_hh·h + b_hh` have the thirds `r`, `z` and `n`.
 
     Args:
         input: Floats, T × N × features.
@@ -1442,7 +1509,7 @@ def gru(input: TensorLike, hx: TensorLike, params: Sequence[TensorLike], has_bia
     """
 
 def rnn_tanh(input: TensorLike, hx: TensorLike, params: Sequence[TensorLike], has_biases: bool, num_layers: int, dropout: float, train: bool, bidirectional: bool, batch_first: bool, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
-    """PyTorch's `rnn_tanh`.
+    """PyTorch's `rnn_tanh`: `h′ = tanh(W_ih·x + b_ih + W_hh·h + b_hh)`.
 
     Args:
         input: Floats, T × N × features.
@@ -1461,7 +1528,7 @@ def rnn_tanh(input: TensorLike, hx: TensorLike, params: Sequence[TensorLike], ha
     """
 
 def rnn_relu(input: TensorLike, hx: TensorLike, params: Sequence[TensorLike], has_biases: bool, num_layers: int, dropout: float, train: bool, bidirectional: bool, batch_first: bool, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
-    """PyTorch's `rnn_relu`.
+    """PyTorch's `rnn_relu`: `h′ = max(W_ih·x + b_ih + W_hh·h + b_hh, 0)`.
 
     Args:
         input: Floats, T × N × features.
@@ -1480,7 +1547,9 @@ def rnn_relu(input: TensorLike, hx: TensorLike, params: Sequence[TensorLike], ha
     """
 
 def scaled_dot_product_attention(query: TensorLike, key: TensorLike, value: TensorLike, attn_mask: TensorLike | None = None, dropout_p: float = 0.0, is_causal: bool = False, scale: float | None = None, enable_gqa: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `scaled_dot_product_attention`, without dropout. A row whose keys are all hidden gives zeros.
+    """PyTorch's `scaled_dot_product_attention`, without dropout: `softmax(scale·query·keyᵀ + attn_mask)·value`.
+
+    A row whose keys are all hidden gives zeros.
 
     Args:
         query: Floats, … × H × L × D. Dimensions before the last two broadcast.
@@ -1497,7 +1566,9 @@ def scaled_dot_product_attention(query: TensorLike, key: TensorLike, value: Tens
     """
 
 def paged_attention(query: TensorLike, key_cache: TensorLike, value_cache: TensorLike, block_tables: TensorLike, lengths: TensorLike, scale: float | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """Attention of one new token of each sequence, over keys and values in blocks of a cache.
+    """`softmax(scale·query·keyᵀ)·value` for one new token of each sequence, over keys and values in blocks of a cache.
+
+    Key `s` of sequence `b` is `key_cache[block_tables[b, s / block size], s % block size]`.
 
     Args:
         query: Floats, B × H × D.
@@ -1512,7 +1583,7 @@ def paged_attention(query: TensorLike, key_cache: TensorLike, value_cache: Tenso
     """
 
 def reshape_and_cache(key: TensorLike, value: TensorLike, key_cache: TensorLike, value_cache: TensorLike, slots: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> None:
-    """Writes new keys and values into the caches of `paged_attention`.
+    """Writes new keys and values into the caches of `paged_attention`: `cache[slot / block size, slot % block size] = new[token]`.
 
     Args:
         key: Floats, tokens × KV heads × D.
@@ -1525,7 +1596,8 @@ def reshape_and_cache(key: TensorLike, value: TensorLike, key_cache: TensorLike,
     """
 
 def rotary_embedding(input: TensorLike, positions: TensorLike, cos: TensorLike, sin: TensorLike, interleaved: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """Turns pairs of the first R features of each head by an angle that depends on the token's position.
+    """Turns pairs of the first R features of each head by an angle that depends on the token's position:
+    `(a, b)` becomes `(a·cos − b·sin, b·cos + a·sin)`.
 
     Args:
         input: Floats, tokens × H × D.
@@ -1573,7 +1645,7 @@ def causal_softmax(input: TensorLike, *, out: Out = None, implementation: int | 
     """
 
 def embedding(weight: TensorLike, indices: TensorLike, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
-    """PyTorch's `embedding`.
+    """PyTorch's `embedding`: `out[…, f] = weight[indices[…], f]`.
 
     Args:
         weight: Floats, rows × features.

@@ -60,7 +60,7 @@ fn attribute(parameter: &Parameter, object: &Bound<'_, PyAny>) -> Outcome<Value<
             Ok(scalar) => return Ok(Value::Scalar(scalar)),
             Err(_) => None,
         },
-        Type::Real => object.extract().ok().map(f64::to_bits).map(Attribute::Real),
+        Type::Real => object.extract().ok().map(Attribute::Real),
         Type::Bool => flag(object).map(Attribute::Bool),
         Type::Int => integer(object).map(Attribute::Int),
         Type::Ints => match items(object) {

@@ -136,7 +136,7 @@ fn annotation(parameter: &Parameter) -> String {
 fn default<'py>(py: Python<'py>, parameter: &Parameter) -> PyResult<Bound<'py, PyAny>> {
     match parameter.default() {
         Value::Scalar(scalar) => scalar.into_bound_py_any(py),
-        Value::Attribute(Attribute::Real(bits)) => f64::from_bits(bits).into_bound_py_any(py),
+        Value::Attribute(Attribute::Real(real)) => real.into_bound_py_any(py),
         Value::Attribute(Attribute::Bool(flag)) => flag.into_bound_py_any(py),
         Value::Attribute(Attribute::Int(integer)) => integer.into_bound_py_any(py),
         Value::Attribute(Attribute::Ints(ints)) if ints.len() == 1 => ints[0].into_bound_py_any(py),

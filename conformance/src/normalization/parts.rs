@@ -58,7 +58,7 @@ pub(super) fn tolerance(layer: &Layer, inputs: &Tensors, name: &str) -> Result<V
         }
         "grad_input" => {
             let (plain, products) = (sizes("sum_dy", 0.0), sizes("sum_dy_xmu", 0.0));
-            let n: f64 = inputs.get("count")?.iter().sum();
+            let n = inputs.get("count")?.iter().sum::<f64>().max(1.0);
             let lost = |c: usize, centered: f64| (plain[c] + centered * invstd[c].powi(2) * products[c]) / n;
             elements().map(|(i, c, centered)| (dy[i] + lost(c, centered)) * invstd[c] * weight[c]).collect()
         }
@@ -78,7 +78,7 @@ pub(super) fn tolerance(layer: &Layer, inputs: &Tensors, name: &str) -> Result<V
             let of_channel = |c: usize| {
                 let weighed = |term: &dyn Fn(usize) -> f64| {
                     let terms = counts.iter().enumerate().map(|(batch, n)| n * term(batch * channels + c));
-                    terms.sum::<f64>() / counts.iter().sum::<f64>()
+                    terms.sum::<f64>() / counts.iter().sum::<f64>().max(1.0)
                 };
                 let (joined, size) = (weighed(&|at| mean[at]), weighed(&|at| mean[at].abs()));
                 let spread = weighed(&|at| invstd[at].powi(-2) + (mean[at] - joined).powi(2));

@@ -114,7 +114,7 @@ impl Family for Attention {
             case.problem().tensor("block_tables").map_or(0, |tables| tables.shape()[1] * cache[1]),
         );
         let value = |_| match name {
-            "block_tables" => draw.between(0, cache[0] - 1) as f64,
+            "block_tables" => draw.between(0, cache[0].saturating_sub(1)) as f64,
             "lengths" if case.hostile => draw.between(0, most) as f64,
             "lengths" => most as f64,
             "attn_mask" if spec.dtype() == DType::Bool => f64::from(!draw.chance(hidden)),

@@ -79,9 +79,9 @@ impl Family for Rows {
         let slots = problem.tensor("key_cache").map_or(0, |cache| cache.shape()[0] * cache.shape()[1]);
         let first = draw.between(0, slots);
         let value = |token: usize| match name {
-            "indices" | "positions" => draw.between(0, rows - 1) as f64,
-            "slots" if draw.chance(0.1) => -1.0,
-            "slots" => ((first + slots - token) % slots) as f64,
+            "indices" | "positions" => draw.between(0, rows.saturating_sub(1)) as f64,
+            "slots" if draw.chance(0.1) || slots == 0 => -1.0,
+            "slots" => ((first + slots - token % slots) % slots) as f64,
             _ => draw.noise(),
         };
         Ok((0..spec.len()).map(value).collect())

@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 
 use super::{Tensor, Writable};
-use crate::{DType, Device, Element, Error, ErrorKind, Result, ensure, with_element};
+use crate::{DType, Device, Element, Error, Result, ensure, with_element};
 
 impl<S> Tensor<S> {
     /// The address of the first element, if the host can reach it.
@@ -49,13 +49,9 @@ impl<S> Tensor<S> {
     /// Maps each element, which must be as large as a `T`.
     fn collect<T: Element, U>(&self, map: impl Fn(T) -> U) -> Result<Vec<U>> {
         let (first, mut values) = (self.on_host::<T>()?, Vec::new());
-        values.try_reserve_exact(self.len()).map_err(|_| {
-            Error::new(
-                ErrorKind::OutOfMemory,
-                "memory",
-                format_args!("for {} values can't be had", self.len()),
-            )
-        })?;
+        values
+            .try_reserve_exact(self.len())
+            .map_err(|_| Error::out_of_memory(self.len() * size_of::<U>()))?;
         // SAFETY: each offset is an element's, and any bytes are a valid `Element`.
         values.extend(self.offsets().map(|offset| map(unsafe { first.offset(offset).read_unaligned() })));
         Ok(values)

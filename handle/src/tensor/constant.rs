@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Constant, Frozen, RawTensor, Tensor};
-use crate::{Buffer, Device, Memory, Result, TensorSpec, ensure};
+use crate::{Buffer, Device, Error, Memory, Result, TensorSpec};
 
 struct Form {
     /// The view that it was made from, and what its maker calls it.
@@ -65,9 +65,8 @@ impl<S> Tensor<S> {
         key: &K,
         make: impl FnOnce() -> Result<Tensor>,
     ) -> Result<Arc<Tensor>> {
-        let kept = self.kept();
-        ensure!(kept.is_some(), "tensor", "{} is no view of a constant", self.spec());
-        let (kept, start) = (kept.expect("that was checked"), self.raw.memory.address.addr());
+        let refused = || Error::invalid("tensor", format_args!("{} is no view of a constant", self.spec()));
+        let (kept, start) = (self.kept().ok_or_else(refused)?, self.raw.memory.address.addr());
         let find = |forms: &[Form]| {
             let fits = |form: &&Form| form.spec == *self.spec() && form.key.downcast_ref() == Some(key);
             forms.iter().find(fits).map(|form| Arc::clone(&form.tensor))

@@ -11,7 +11,7 @@ mod rearrange;
 
 use std::{fmt, marker::PhantomData, ops::Deref, sync::Arc};
 
-use crate::{Buffer, Memory, TensorSpec};
+use crate::{Buffer, Memory, TensorSpec, sealed::Sealed};
 
 /// Strided elements on some device. It dereferences to its [`TensorSpec`].
 ///
@@ -47,12 +47,15 @@ pub struct BorrowedMut<'a>(PhantomData<&'a mut ()>);
 pub struct Frozen(#[expect(dead_code, reason = "held for its drop")] Arc<dyn Buffer>);
 
 /// The ways of holding memory that allow writing it.
-pub trait Writable {}
+pub trait Writable: Sealed {}
+impl Sealed for Owned {}
 impl Writable for Owned {}
+impl Sealed for BorrowedMut<'_> {}
 impl Writable for BorrowedMut<'_> {}
 
 /// The part of a [`Tensor`] that is the same however it is held. It gives no access by itself.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct RawTensor {
     /// The place of the first element.
     pub memory: Memory,

@@ -14,6 +14,7 @@ type Term = (isize, isize);
 
 impl RawTensor {
     /// False only if no byte belongs to both.
+    #[doc(hidden)]
     pub fn may_overlap(&self, other: &Self) -> bool {
         let bounds = |tensor: &Self| {
             let (address, extent) = (tensor.memory.address().addr(), tensor.spec.extent_in_bytes());

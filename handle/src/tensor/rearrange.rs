@@ -37,6 +37,11 @@ impl<S> Tensor<S> {
         self.rearrange(|layout| layout.flipped(dim))
     }
 
+    /// With a dimension of size 1 inserted at `dim`.
+    pub fn unsqueeze(self, dim: usize) -> Result<Self> {
+        self.rearrange(|layout| Ok((layout.unsqueezed(dim)?, 0)))
+    }
+
     /// The elements of a contiguous tensor, in another shape.
     pub fn reshape(self, shape: &[usize]) -> Result<Self> {
         self.rearrange(|layout| Ok((layout.reshaped(shape)?, 0)))
@@ -46,7 +51,7 @@ impl<S> Tensor<S> {
 impl View<'_> {
     /// Repeated to `shape`, by NumPy's rules.
     pub fn broadcast_to(self, shape: &[usize]) -> Result<Self> {
-        self.rearrange(|layout| Ok((layout.broadcast_to(shape)?, 0)))
+        self.rearrange(|layout| Ok((layout.broadcasted(shape)?, 0)))
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
     str::FromStr,
 };
 
-use polyop_handle::{Error, Result, ensure};
+use polyop_handle::{Error, Result};
 
 /// Declares the functions: each one's name, and its parameters. Those with a default may be left out of the text.
 macro_rules! functions {
@@ -184,13 +184,9 @@ impl FromStr for Activation {
         let (given, (_, least, defaults)) =
             (words.map(str::parse).collect::<Result<Vec<f64>, _>>().ok(), function.signature());
         let most = least + defaults.len();
-        let given = given.filter(|given| (least..=most).contains(&given.len()));
         let count = if least == most { least.to_string() } else { format!("{least} to {most}") };
-        ensure!(
-            given.is_some(),
-            "activation",
-            "is `{text}`, but {name} takes {count} numbers, each after a colon"
-        );
-        Ok(Self::new(function, &given.unwrap_or_default()))
+        let complaint = format_args!("is `{text}`, but {name} takes {count} numbers, each after a colon");
+        let given = given.filter(|given| (least..=most).contains(&given.len()));
+        Ok(Self::new(function, &given.ok_or_else(|| Error::invalid("activation", complaint))?))
     }
 }

@@ -22,7 +22,7 @@ pub(crate) const SCHEMAS: &[fn() -> &'static Schema] = &[
 pub(crate) mod declared {
     pub use super::parts::*;
 
-    crate::operator! {
+    crate::built_in! {
         /// Normalizes each channel: `out = (input − mean) / sqrt(variance + eps) · weight + bias`.
         ///
         /// Training uses the batch's mean and biased variance, and moves the running statistics by
@@ -55,8 +55,12 @@ pub(crate) mod declared {
         }
     }
 
-    crate::operator! {
+    crate::built_in! {
         /// The gradients of `native_batch_norm`.
+        ///
+        /// With `x̂ = (input − mean)·invstd`, and sums over the `n` values of a channel, `grad_bias = Σ grad_out` and
+        /// `grad_weight = Σ grad_out·x̂`. In training, `grad_input = (grad_out − grad_bias/n − x̂·grad_weight/n)·invstd·weight`,
+        /// and otherwise `grad_out·invstd·weight`.
         pub struct NativeBatchNormBackward: Core in native_batch_norm_backward {
             /// The gradient of `out`, with the input's shape and dtype.
             grad_out: Overwritable => grad_input,

@@ -2,20 +2,14 @@
 
 use polyop_handle::{DType, Result};
 
-use super::{
-    PerChannel,
-    declared::*,
-    given_means::{InputGradient, input_gradient},
-    reference,
-};
+use super::{PerChannel, declared::*, given_means::InputGradient, reference};
 use crate::{
-    Activation, Core, Front, Operand, Planner, Scalar,
+    Activation, Core, Front, Operand, Planner, Scalar, built_in,
     elementwise::BinaryAlgorithm::{self, *},
-    operator,
-    ops::{Binary, binary},
+    ops::Binary,
 };
 
-operator! {
+built_in! {
     /// The mean of each channel, and `1 / sqrt(variance + eps)` of its biased variance.
     pub struct BatchNormStats: Core in batch_norm_stats {
         /// Floats, N × C × any further dimensions, and not empty.
@@ -30,9 +24,11 @@ operator! {
     }
 }
 
-operator! {
+built_in! {
     /// Merges what `batch_norm_stats` gave for several batches, and moves the running statistics as `native_batch_norm` would
     /// for the joined batch.
+    ///
+    /// With `s` each batch's share of the counts, `save_mean = Σ s·mean` and `save_invstd = 1 / sqrt(Σ s·(invstd⁻² + (mean − save_mean)²))`.
     pub struct BatchNormGatherStatsWithCounts: Front in batch_norm_gather_stats_with_counts {
         /// One of the batches. Only its dtype and its channels count.
         input: Input,
@@ -58,7 +54,7 @@ operator! {
     }
 }
 
-operator! {
+built_in! {
     /// `out = (input − mean)·invstd·weight + bias`, where all but the input are `[C]`.
     pub struct BatchNormElemt: Front in batch_norm_elemt {
         /// Floats, N × C × any further dimensions.
@@ -79,7 +75,7 @@ operator! {
     }
 }
 
-operator! {
+built_in! {
     /// The sums over one batch that the gradients of batch normalization need. Each is `[C]`.
     pub struct BatchNormBackwardReduce: Front in batch_norm_backward_reduce {
         /// The gradient of `out`, with the input's shape and dtype.
@@ -110,7 +106,7 @@ operator! {
     }
 }
 
-operator! {
+built_in! {
     /// `(grad_out − sum_dy / n − (input − mean)·invstd²·sum_dy_xmu / n)·invstd·weight`, where `n` is the sum of `count`.
     pub struct BatchNormBackwardElemt: Front in batch_norm_backward_elemt {
         /// The gradient of `out`, with the input's shape and dtype.
@@ -163,7 +159,8 @@ impl<'a, 'b> Sheet<'a, 'b> {
         then: Activation,
     ) -> Result<Operand> {
         let (a, b, out) = (self.widened(a)?, self.widened(b)?, self.blank(a.shape())?);
-        self.planner.call::<Binary>(binary::Problem::new(a, b, algorithm, then, alpha, out)).map(|()| out)
+        let problem = Binary::problem(a, b, algorithm).activation(then).alpha(alpha).out(out);
+        self.planner.call::<Binary>(problem).map(|()| out)
     }
 
     fn apply(&mut self, a: Operand, algorithm: BinaryAlgorithm, b: Operand) -> Result<Operand> {
@@ -230,7 +227,7 @@ impl Front for BatchNormGatherStatsWithCounts {
         let shares = sheet.apply(it.counts, Div, total)?;
         let mean = sheet.weighed(shares, it.mean, Activation::identity())?;
         // Each batch's variance plus eps, and the square of its mean's distance. That of an empty one is kept finite.
-        let own = sheet.fused(ones.broadcast(&all)?, Div, once(it.invstd), Activation::square())?;
+        let own = sheet.fused(ones.broadcast_to(&all)?, Div, once(it.invstd), Activation::square())?;
         let between = sheet.fused(it.mean, Sub, once(mean), Activation::square())?;
         let largest = if sheet.dtype == DType::F64 { f64::MAX } else { f32::MAX.into() };
         let squares = sheet.fused(own, Add, once(between), Activation::clip(0.0, largest))?;
@@ -262,20 +259,8 @@ impl Front for BatchNormElemt {
         let sheet = &mut Sheet::new(planner, &it.input);
         let scale = it.weight.map_or(Ok(it.invstd), |weight| sheet.apply(it.invstd, Mul, weight))?;
         let (ones, zero) = (sheet.filled(it.mean.shape(), 1.0)?, Scalar::fixed(0.0));
-        let [saved_mean, saved_invstd] = ["save_mean", "save_invstd"].map(Operand::undescribed);
-        planner.call::<NativeBatchNorm>(native_batch_norm::Problem::new(
-            it.input,
-            Some(scale),
-            it.bias,
-            Some(it.mean),
-            Some(ones),
-            false,
-            zero,
-            zero,
-            it.out,
-            saved_mean,
-            saved_invstd,
-        ))
+        let inference = NativeBatchNorm::problem(it.input, false, zero, zero).weight(scale).bias(it.bias);
+        planner.call::<NativeBatchNorm>(inference.running_mean(it.mean).running_var(ones).out(it.out))
     }
 }
 
@@ -299,21 +284,19 @@ impl Front for BatchNormBackwardReduce {
         let (sheet, channels) = (&mut Sheet::new(planner, &it.input), per_channel.layout.shape());
         let (ones, plain, centered) =
             (sheet.filled(channels, 1.0)?, sheet.blank(channels)?, sheet.blank(channels)?);
-        sheet.planner.call::<NativeBatchNormBackward>(native_batch_norm_backward::Problem::new(
-            it.grad_out,
-            it.input,
-            None,
-            Some(it.mean),
-            Some(ones),
-            None,
-            None,
-            false,
-            Scalar::fixed(0.0),
-            [false, true, true],
-            None,
-            Some(centered),
-            Some(plain),
-        ))?;
+        sheet.planner.call::<NativeBatchNormBackward>(
+            NativeBatchNormBackward::problem(
+                it.grad_out,
+                it.input,
+                false,
+                Scalar::fixed(0.0),
+                [false, true, true],
+            )
+            .running_mean(it.mean)
+            .running_var(ones)
+            .grad_weight(centered)
+            .grad_bias(plain),
+        )?;
         let normalized = it.grad_weight.map_or(Ok(centered), |_| sheet.apply(centered, Mul, it.invstd))?;
         [(plain, it.sum_dy), (centered, it.sum_dy_xmu), (normalized, it.grad_weight), (plain, it.grad_bias)]
             .into_iter()
@@ -336,14 +319,7 @@ impl Front for BatchNormBackwardElemt {
         for (row, sum) in sums.into_iter().enumerate() {
             planner.binary(Div, [sum, total], means.select(0, row)?)?;
         }
-        planner.call::<InputGradient>(input_gradient::Problem::new(
-            it.grad_out,
-            it.input,
-            it.mean,
-            it.invstd,
-            it.weight,
-            means,
-            it.grad_input,
-        ))
+        let problem = InputGradient::problem(it.grad_out, it.input, it.mean, it.invstd, means);
+        planner.call::<InputGradient>(problem.weight(it.weight).grad_input(it.grad_input))
     }
 }

@@ -118,7 +118,8 @@ pub(super) fn backward(operands: native_batch_norm_backward::Operands<'_>) -> Re
 
     let normalized = |i: usize, c: usize| (x[i] - mean[c]) * invstd[c];
     let grad_bias = channels.sum(x.len(), |i, _| dy[i]);
-    let grad_weight = channels.sum(x.len(), |i, c| dy[i] * normalized(i, c));
+    let mut grad_weight = channels.sum(x.len(), |i, c| dy[i] * (x[i] - mean[c]));
+    grad_weight.iter_mut().zip(&invstd).for_each(|(sum, invstd)| *sum *= invstd);
     let dx = channels.map(x.len(), |i, c| {
         // In training each value also moves the output through the mean and the variance.
         let n = (x.len() / channels.count) as f64;

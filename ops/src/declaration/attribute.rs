@@ -1,13 +1,17 @@
 //! Arguments that are not tensors and that change the plan.
 
-use std::{fmt, ops::Deref};
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+    ops::Deref,
+};
 
 use polyop_handle::{DType, MAX_RANK};
 
 use crate::Activation;
 
 /// The value of an argument that is part of the problem.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Attribute {
     /// For [`Type::Bool`](crate::Type::Bool).
@@ -20,10 +24,43 @@ pub enum Attribute {
     Mask([bool; 3]),
     /// For [`Type::Choice`](crate::Type::Choice): one of its names.
     Choice(&'static str),
-    /// For [`Type::Real`](crate::Type::Real): the bits of an `f64`, so that it equals itself.
-    Real(u64),
+    /// For [`Type::Real`](crate::Type::Real). It is compared by its bits, so that NaN equals itself.
+    Real(f64),
     /// For [`Type::Activation`](crate::Type::Activation).
     Activation(Activation),
+}
+
+impl PartialEq for Attribute {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Bool(a), Self::Bool(b)) => a == b,
+            (Self::Int(a), Self::Int(b)) => a == b,
+            (Self::Ints(a), Self::Ints(b)) => a == b,
+            (Self::Mask(a), Self::Mask(b)) => a == b,
+            (Self::Choice(a), Self::Choice(b)) => a == b,
+            (Self::Real(a), Self::Real(b)) => a.to_bits() == b.to_bits(),
+            (Self::Activation(a), Self::Activation(b)) => a == b,
+            _ => false,
+        }
+    }
+}
+
+impl Eq for Attribute {}
+
+impl Hash for Attribute {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Bool(value) => value.hash(state),
+            Self::Int(value) => value.hash(state),
+            Self::Ints(values) => values.hash(state),
+            Self::Mask(flags) => flags.hash(state),
+            Self::Choice(name) => name.hash(state),
+            Self::Real(value) => value.to_bits().hash(state),
+            Self::Activation(activation) => activation.hash(state),
+        }
+    }
 }
 
 impl fmt::Display for Attribute {
@@ -36,7 +73,7 @@ impl fmt::Display for Attribute {
             }
             Self::Mask([a, b, c]) => write!(f, "{a},{b},{c}"),
             Self::Choice(name) => name.fmt(f),
-            Self::Real(bits) => write!(f, "{:?}", f64::from_bits(*bits)),
+            Self::Real(value) => write!(f, "{value:?}"),
             Self::Activation(activation) => activation.fmt(f),
         }
     }
@@ -85,9 +122,9 @@ impl PartialEq for Ints {
 
 impl Eq for Ints {}
 
-impl std::hash::Hash for Ints {
+impl Hash for Ints {
     #[inline]
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+    fn hash<H: Hasher>(&self, state: &mut H) {
         self.iter().for_each(|value| value.hash(state));
     }
 }

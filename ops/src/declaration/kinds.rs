@@ -200,7 +200,7 @@ macro_rules! attributes {
 attributes! {
     for bool: Type::Bool, Bool, identity, identity;
     for i64: Type::Int, Int, identity, identity;
-    for f64: Type::Real, Real, f64::from_bits, f64::to_bits;
+    for f64: Type::Real, Real, identity, identity;
     for Activation: Type::Activation, Activation, identity, identity;
     for Ints: Type::Ints, Ints, identity, identity;
     for Mask: Type::Mask, Mask, identity, identity;

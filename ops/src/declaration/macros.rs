@@ -1,26 +1,39 @@
-//! The declaration macro.
+//! The declaration macros.
 
 /// Declares an operator: a type that implements [`Op`](crate::Op), and beside it a module with the operator's
 /// `Args`, `Problem`, `Operands` and `Outputs`.
 ///
-/// ```text
+/// ```
+/// use polyop::{Result, extend::*, ops::Copy};
+///
 /// operator! {
-///     /// What it computes.
-///     pub struct Scale: Core in scale {          // or `Front`; the module's name is the operator's
-///         /// Each parameter is documented.
-///         input as "self": Overwritable => out,  // `as` gives it another name outside Rust
-///         /// Required unless it is an `Option` or has a default.
-///         factor: Scalar = 1.0,
+///     /// What it computes. The module's name is the operator's, and `Core` may stand for `Front`.
+///     pub struct Keep: Front in keep {
+///         /// Each parameter is documented. `as` gives it another name outside Rust.
+///         input as "self": Input,
+///         /// It is required unless it is an `Option` or has a default.
+///         is_wanted: bool = true,
 ///     } -> {
 ///         /// Results follow the arrow.
 ///         out: Output,
 ///     }
 /// }
+///
+/// impl Front for Keep {
+///     type Core = Copy;
+///
+///     fn lower(it: &mut keep::Problem, planner: &mut Planner<'_>) -> Result<()> {
+///         ensure!(it.is_wanted, "is_wanted", "is false");
+///         it.out.expect_like(&it.input)?;
+///         planner.call::<Copy>(Copy::problem(it.input).out(it.out))
+///     }
+/// }
+/// # fn main() {}
 /// ```
 ///
-/// The kinds are those of [`kinds`](crate::kinds). `Scale::args(…)` takes the required arguments in order; the
-/// others, and the results, have a method each. The operator's meaning is its implementation of
-/// [`Core`](crate::Core) or [`Front`](crate::Front).
+/// The kinds are those of [`kinds`](crate::kinds). `Keep::args(…)` takes the required arguments in order; the
+/// others, and the results, have a method each. `Keep::problem(…)` is the same for a front that calls it. The
+/// operator's meaning is its implementation of [`Core`](crate::Core) or [`Front`](crate::Front).
 #[macro_export]
 macro_rules! operator {
     (
@@ -75,12 +88,14 @@ macro_rules! operator {
         #[non_exhaustive]
         pub struct Operands<'a> { $($(#[doc = $doc])+ pub $field: <$Kind $(<$Inner>)? as Kind>::Bound<'a>,)* }
 
-        impl Problem {
-            /// A problem for a front to pass to [`Planner::call`]($crate::Planner::call).
-            pub fn new($($field: <$Kind $(<$Inner>)? as Kind>::Planned),*) -> Self {
-                Self { $($field),* }
+        impl Problem {$(
+            $(#[doc = $doc])+
+            #[must_use]
+            pub fn $field(self, $field: impl Into<<$Kind $(<$Inner>)? as Kind>::Planned>) -> Self {
+                #[allow(clippy::needless_update, reason = "there may be no other field")]
+                Self { $field: $field.into(), ..self }
             }
-        }
+        )*}
 
         impl Args<'_> {
             #[inline]
@@ -120,7 +135,7 @@ macro_rules! operator {
             }
 
             fn typed(mut all: Vec<Argument>) -> Problem {
-                Problem::new($(<$Kind $(<$Inner>)?>::typed(std::mem::take(&mut all[Position::$field as usize]))),*)
+                Problem { $($field: <$Kind $(<$Inner>)?>::typed(std::mem::take(&mut all[Position::$field as usize]))),* }
             }
 
             fn erased(problem: Problem) -> Vec<Argument> {
@@ -166,6 +181,13 @@ macro_rules! operator {
                 $(args.0[Position::$field as usize] = $field.into_value();)*
                 args
             }
+
+            /// The same for a front, to pass to its planner.
+            pub fn problem($($field: <$Kind as Kind>::Planned),*) -> Problem {
+                let mut all = $crate::plumbing::left_out(<Self as $crate::Op>::schema());
+                $(all[Position::$field as usize] = <$Kind>::erased($field);)*
+                <Self as $crate::Op>::typed(all)
+            }
         }
     };
 
@@ -183,3 +205,19 @@ macro_rules! operator {
         }
     };
 }
+
+/// As [`operator!`], for one of polyop's that is known by name. Its rustdoc ends with the example in `snippets/`.
+macro_rules! built_in {
+    ($(#[doc = $doc:expr])+ pub struct $Op:ident: $Role:ident in $module:ident $($rest:tt)*) => {
+        $crate::operator! {
+            $(#[doc = $doc])+
+            #[doc = concat!(
+                "\n# Example\n\n```\nuse polyop::{ops::*, *};\n\n",
+                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/snippets/", stringify!($module), ".rs")),
+                "# Ok::<(), Error>(())\n```",
+            )]
+            pub struct $Op: $Role in $module $($rest)*
+        }
+    };
+}
+pub(crate) use built_in;

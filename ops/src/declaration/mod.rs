@@ -8,13 +8,14 @@ mod value;
 
 pub(crate) use attribute::choice;
 pub use attribute::{Attribute, Choice, Ints};
+pub(crate) use macros::built_in;
 use polyop_handle::{Result, Tensor};
 pub use schema::{Access, Parameter, Role, Schema, Type};
 pub use value::{Pass, Passed, Value};
 
 use crate::{Argument, Planner, plan::Frame};
 
-/// An operator. [`operator!`](crate::operator!) implements this; its meaning comes from [`Core`] or [`Front`].
+/// An operator. Only [`operator!`](crate::operator!) implements this; its meaning comes from [`Core`] or [`Front`].
 pub trait Op: Sized + 'static {
     /// The name in Python, on the command line and in messages.
     const NAME: &'static str;
@@ -58,7 +59,7 @@ pub trait Core: Op {
     /// Implementations see only problems that pass.
     fn check(problem: &mut Self::Problem) -> Result<()>;
 
-    /// Validates the scalars of a call, which Make can't see. It runs before the kernel.
+    /// Validates the scalars of a call, which Make can't see. It runs before anything is written.
     #[inline]
     fn check_scalars(_operands: &Self::Operands<'_>) -> Result<()> {
         Ok(())

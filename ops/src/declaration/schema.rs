@@ -133,6 +133,7 @@ impl Parameter {
     }
 
     /// The error for a value that this parameter does not take.
+    #[doc(hidden)]
     pub fn refuse(&self, found: impl fmt::Display) -> Error {
         Error::invalid(self.name(), format_args!("is {found}, but must be {}", self.ty))
     }
@@ -144,7 +145,7 @@ impl Parameter {
         let value = match self.ty {
             _ if self.optional && text.eq_ignore_ascii_case("none") => return Ok(Value::None),
             Type::Scalar => text.parse().ok().map(Value::Scalar),
-            Type::Real => text.parse().ok().map(f64::to_bits).map(Attribute::Real).map(Value::Attribute),
+            Type::Real => text.parse().ok().map(Attribute::Real).map(Value::Attribute),
             Type::Activation => Some(Value::Attribute(Attribute::Activation(text.parse()?))),
             Type::Bool => flag(text).map(Attribute::Bool).map(Value::Attribute),
             Type::Int => text.parse().ok().map(Attribute::Int).map(Value::Attribute),
@@ -185,9 +186,10 @@ impl Schema {
         self.name
     }
 
-    /// What it computes.
+    /// What it computes: its rustdoc, up to the first heading.
     pub fn doc(&self) -> String {
-        self.doc.lines().map(str::trim).collect::<Vec<_>>().join("\n")
+        let lines = self.doc.lines().map(str::trim).take_while(|line| !line.starts_with("# "));
+        lines.collect::<Vec<_>>().join("\n").trim_end().into()
     }
 
     /// Its arguments in order, and then its results.

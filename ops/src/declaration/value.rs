@@ -14,13 +14,13 @@ pub enum Value<'a> {
     /// Left out.
     #[default]
     None,
-    /// A tensor to read.
+    /// A tensor to read, from [`Self::input`].
     Input(Lent<&'a RawTensor>),
-    /// A tensor to write or update. In the place of an input, it asks for the operator to work in place.
+    /// A tensor to write or update, from [`Self::output`]. In the place of an input, it asks for the operator to work in place.
     Output(LentMut<&'a RawTensor>),
     /// Tensors to read.
     Inputs(&'a [View<'a>]),
-    /// Tensors to write.
+    /// Tensors to write, from [`Self::outputs`].
     Outputs(LentMut<&'a [ViewMut<'a>]>),
     /// Anything else that is part of the problem.
     Attribute(Attribute),
@@ -107,6 +107,7 @@ impl<'a> Value<'a> {
 
 /// An argument that holds its views, for callers that learn the operator at run time.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Passed<'a> {
     /// An attribute, a scalar or nothing.
     Value(Value<'static>),
@@ -167,7 +168,7 @@ passes! {
     <; const N> List<Output>: &'a mut [ViewMut<'_>; N] = |it| Value::outputs(it);
     <> Scalar: f64 = |it| Value::Scalar(it);
     <> Scalar: f32 = |it| Value::Scalar(it.into());
-    <> f64: f64 = |it| Value::Attribute(Attribute::Real(it.to_bits()));
+    <> f64: f64 = |it| Value::Attribute(Attribute::Real(it));
     <> Activation: Activation = |it| Value::Attribute(Attribute::Activation(it));
     <> bool: bool = |it| Value::Attribute(Attribute::Bool(it));
     <> Mask: [bool; 3] = |it| Value::Attribute(Attribute::Mask(it));

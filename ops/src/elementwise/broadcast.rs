@@ -41,7 +41,7 @@ pub fn arrange(binary::Problem { a, b, out, .. }: &mut binary::Problem) -> Resul
     out.require_layout(layout);
     let order: Vec<_> = layout.outermost_first().rev().filter(|&dim| layout.shape()[dim] > 1).collect();
     let arranged = |tensor: &mut Operand| {
-        let (spread, added) = (tensor.broadcast_to(layout.shape())?, layout.rank() - tensor.rank());
+        let (spread, added) = (tensor.broadcasted(layout.shape())?, layout.rank() - tensor.rank());
         let is_along = order.first().is_none_or(|&dim| spread.strides()[dim] <= 1);
         if tensor.is_dense() && is_along {
             return Ok(spread);
@@ -53,7 +53,7 @@ pub fn arrange(binary::Problem { a, b, out, .. }: &mut binary::Problem) -> Resul
         }
         let dense = Layout::new(tensor.shape(), &strides)?;
         tensor.require_layout(dense);
-        dense.broadcast_to(layout.shape())
+        dense.broadcasted(layout.shape())
     };
     let [a, b] = [arranged(a)?, arranged(b)?];
     let (innermost, outer) = Dim::merged_in_order(order.iter().copied(), &a, &b);

@@ -3,10 +3,10 @@
 use polyop_handle::Result;
 
 use super::{BinaryAlgorithm, broadcast};
-use crate::{Core, operator};
+use crate::{Core, built_in};
 
-operator! {
-    /// An activation of each element.
+built_in! {
+    /// `activation(x)` of each element.
     pub struct Eltwise: Core in eltwise {
         /// Floats.
         input: Overwritable => out,
@@ -18,8 +18,8 @@ operator! {
     }
 }
 
-operator! {
-    /// The gradient of `eltwise`.
+built_in! {
+    /// The gradient of `eltwise`: `grad_output·activation′(x)`.
     pub struct EltwiseBackward: Core in eltwise_backward {
         /// The gradient of `out`.
         grad_output: Overwritable => grad_input,
@@ -33,7 +33,7 @@ operator! {
     }
 }
 
-operator! {
+built_in! {
     /// `activation(a ∘ alpha·b)`, where the shapes broadcast by NumPy's rules.
     pub struct Binary: Core in binary {
         /// Floats. In place, it must have the result's shape.

@@ -35,6 +35,7 @@ pub(crate) const SCHEMAS: &[fn() -> &'static Schema] = &[
     Exp::schema,
     Log::schema,
     ThresholdBackward::schema,
+    HardtanhBackward::schema,
     GeluBackward::schema,
     SiluBackward::schema,
     Add::schema,

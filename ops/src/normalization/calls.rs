@@ -63,6 +63,7 @@ fn require<'a>(
 
 impl native_batch_norm::Problem {
     /// With the large tensors as `dtype`.
+    #[doc(hidden)]
     pub fn arrange(&mut self, dtype: DType) -> Result<Arranged> {
         let Self {
             input,
@@ -94,6 +95,7 @@ impl native_batch_norm::Problem {
 
 impl normalization::Problem {
     /// With the large tensors as `dtype`.
+    #[doc(hidden)]
     pub fn arrange(&mut self, dtype: DType) -> Result<Arranged> {
         let shape = self.shape()?;
         let Self { input, gamma, beta, moving_mean, moving_variance, training, out, mean, variance, .. } =
@@ -118,6 +120,7 @@ impl normalization::Problem {
 
 impl native_batch_norm_backward::Problem {
     /// With the large tensors as `dtype`.
+    #[doc(hidden)]
     pub fn arrange(&mut self, dtype: DType) -> Result<Arranged> {
         let Self { grad_out, input, weight, train, grad_input, grad_weight, grad_bias, .. } = self;
         let (shape, sums_images) =
@@ -148,6 +151,7 @@ impl native_batch_norm_backward::Problem {
 
 impl normalization_backward::Problem {
     /// With the large tensors as `dtype`.
+    #[doc(hidden)]
     pub fn arrange(&mut self, dtype: DType) -> Result<Arranged> {
         let shape = self.shape()?;
         let Self {
@@ -183,6 +187,7 @@ impl normalization_backward::Problem {
 
 impl batch_norm_stats::Problem {
     /// With the input as `dtype`.
+    #[doc(hidden)]
     pub fn arrange(&mut self, dtype: DType) -> Result<Arranged> {
         let shape = Shape::of_batch(self.input.to_dense());
         require(&shape, dtype, [&mut self.input], [&mut self.mean, &mut self.invstd]);
@@ -192,6 +197,7 @@ impl batch_norm_stats::Problem {
 
 impl input_gradient::Problem {
     /// With the large tensors as `dtype`.
+    #[doc(hidden)]
     pub fn arrange(&mut self, dtype: DType) -> Result<Arranged> {
         let Self { grad_out, input, mean, invstd, weight, means, grad_input } = self;
         let shape = Shape::of_batch(input.to_dense());

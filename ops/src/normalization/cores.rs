@@ -3,9 +3,9 @@
 use polyop_handle::{DType, Error, Layout, Result, ensure};
 
 use super::{NormalizationKind, Shape, pieces, reference};
-use crate::{Choice, Core, Operand, Planner, operator};
+use crate::{Choice, Core, Operand, Planner, built_in};
 
-operator! {
+built_in! {
     /// `out = activation(gamma·(input − mean) / sqrt(variance + epsilon) + beta)`, with the biased variance.
     ///
     /// Tensors other than the input and `out` have the input's dtype or f32.
@@ -46,8 +46,12 @@ operator! {
     }
 }
 
-operator! {
+built_in! {
     /// The gradients of `normalization`.
+    ///
+    /// Let `d` be the gradient before the activation, and `x̂ = (input − mean)·invstd`. Then `grad_beta = Σ d` and `grad_gamma = Σ d·x̂`.
+    /// With `g = d·gamma`, `grad_input = (g − mean(g) − x̂·mean(g·x̂))·invstd`, where the means are over the elements that share statistics.
+    /// `rms` lacks the first mean, and moving statistics lack both.
     pub struct NormalizationBackward: Core in normalization_backward {
         /// The gradient of `out`.
         grad_output: Overwritable => grad_input,
@@ -89,6 +93,7 @@ operator! {
 
 impl normalization::Problem {
     /// How the elements are grouped.
+    #[doc(hidden)]
     pub fn shape(&self) -> Result<Shape> {
         Shape::new(&self.input, self.kind, self.num_groups, self.normalization_axis)
     }
@@ -96,6 +101,7 @@ impl normalization::Problem {
 
 impl normalization_backward::Problem {
     /// How the elements are grouped.
+    #[doc(hidden)]
     pub fn shape(&self) -> Result<Shape> {
         Shape::new(&self.input, self.kind, self.num_groups, self.normalization_axis)
     }

@@ -1,19 +1,16 @@
 //! PyTorch's layer, RMS, group and instance normalization.
 
-use polyop_handle::{DType, Layout, Result, ensure};
+use polyop_handle::{DType, Result, ensure};
 
 use super::{
-    NormalizationKind::{self, *},
-    Shape,
-    cores::{
-        Normalization, NormalizationBackward, gradient_dtypes, normalization, normalization_backward,
-        small_dtypes,
-    },
+    NormalizationKind::{Layer, Rms},
+    cores::{Normalization, NormalizationBackward},
+    grouping::Grouping,
 };
-use crate::{Activation, Front, Ints, Operand, Planner, Scalar, operator};
+use crate::{Front, Operand, Planner, Scalar, built_in};
 
-operator! {
-    /// PyTorch's `native_layer_norm`.
+built_in! {
+    /// PyTorch's `native_layer_norm`: `(input − mean) / sqrt(variance + eps)·weight + bias`, with statistics over the last dimensions.
     pub struct NativeLayerNorm: Front in native_layer_norm {
         /// Floats.
         input: Overwritable => out,
@@ -35,8 +32,9 @@ operator! {
     }
 }
 
-operator! {
-    /// PyTorch's `native_layer_norm_backward`.
+built_in! {
+    /// PyTorch's `native_layer_norm_backward`: `grad_input = (g − mean(g) − x̂·mean(g·x̂))·rstd` over each row, where `g = grad_out·weight` and
+    /// `x̂ = (input − mean)·rstd`. `grad_weight = Σ grad_out·x̂`, and `grad_bias = Σ grad_out`.
     pub struct NativeLayerNormBackward: Front in native_layer_norm_backward {
         /// The gradient of `out`.
         grad_out: Overwritable => grad_input,
@@ -64,8 +62,8 @@ operator! {
     }
 }
 
-operator! {
-    /// PyTorch's `rms_norm`.
+built_in! {
+    /// PyTorch's `rms_norm`: `input / sqrt(mean(input²) + eps)·weight`, with the mean over the last dimensions.
     pub struct RmsNorm: Front in rms_norm {
         /// Floats.
         input: Overwritable => out,
@@ -81,8 +79,9 @@ operator! {
     }
 }
 
-operator! {
-    /// PyTorch's `native_group_norm`.
+built_in! {
+    /// PyTorch's `native_group_norm`: `(input − mean) / sqrt(variance + eps)·weight + bias`, with statistics over each group of an
+    /// image's channels.
     pub struct NativeGroupNorm: Front in native_group_norm {
         /// Floats, N × C × any further dimensions.
         input: Overwritable => out,
@@ -110,8 +109,9 @@ operator! {
     }
 }
 
-operator! {
-    /// PyTorch's `native_group_norm_backward`.
+built_in! {
+    /// PyTorch's `native_group_norm_backward`: `grad_input = (g − mean(g) − x̂·mean(g·x̂))·rstd` over each group, where `g = grad_out·weight` and
+    /// `x̂ = (input − mean)·rstd`. `grad_weight = Σ grad_out·x̂`, and `grad_bias = Σ grad_out`.
     pub struct NativeGroupNormBackward: Front in native_group_norm_backward {
         /// The gradient of `out`.
         grad_out: Overwritable => grad_input,
@@ -143,8 +143,8 @@ operator! {
     }
 }
 
-operator! {
-    /// PyTorch's `instance_norm`.
+built_in! {
+    /// PyTorch's `instance_norm`: `(input − mean) / sqrt(variance + eps)·weight + bias`, with statistics over each channel of an image.
     pub struct InstanceNorm: Front in instance_norm {
         /// Floats, N × C × any further dimensions.
         input: Overwritable => out,
@@ -167,142 +167,6 @@ operator! {
     } -> {
         /// The input's shape and dtype.
         out: Output,
-    }
-}
-
-/// What a front's own arguments say of the core's.
-#[derive(Clone, Copy)]
-struct Grouping {
-    input: Operand,
-    kind: NormalizationKind,
-    groups: i64,
-    axis: i64,
-}
-
-impl Grouping {
-    fn by_rows(input: Operand, kind: NormalizationKind, normalized: Ints) -> Result<Self> {
-        let (shape, count) = (input.shape(), normalized.len());
-        let fits = (1..=shape.len()).contains(&count)
-            && shape[shape.len() - count..].iter().map(|&it| it as i64).eq(normalized.iter().copied());
-        ensure!(fits, "normalized_shape", "is {normalized:?}, but must be the last sizes of {shape:?}");
-        Ok(Self { input, kind, groups: 1, axis: -(count as i64) })
-    }
-
-    fn by_groups(input: Operand, sizes: [i64; 3], groups: i64) -> Result<Self> {
-        let shape = input.shape();
-        ensure!(
-            shape.len() >= 2,
-            input.name(),
-            "has shape {shape:?}, but needs a batch and a channel dimension"
-        );
-        for ((name, given), size) in
-            ["N", "C", "HxW"].into_iter().zip(sizes).zip([shape[0], shape[1], shape[2..].iter().product()])
-        {
-            ensure!(given == size as i64, name, "is {given}, but input has shape {shape:?}");
-        }
-        ensure!(
-            groups > 0 && sizes[1] % groups == 0,
-            "group",
-            "is {groups}, but must be a positive divisor of the {} channels",
-            sizes[1]
-        );
-        Ok(Self { input, kind: Group, groups, axis: -1 })
-    }
-
-    fn shape(&self) -> Result<Shape> {
-        Shape::new(&self.input, self.kind, self.groups, self.axis)
-    }
-
-    /// The shape of PyTorch's statistics, which keeps the sizes that a layer normalizes, as 1.
-    fn saved_shape(&self) -> Result<Vec<usize>> {
-        let mut shape = self.shape()?.statistics.shape().to_vec();
-        shape.resize(if self.kind == Layer { self.input.rank() } else { shape.len() }, 1);
-        Ok(shape)
-    }
-
-    /// Such statistics as the core takes them.
-    fn as_core(&self, saved: Operand) -> Result<Operand> {
-        saved.check_shape(&self.saved_shape()?)?;
-        (self.shape()?.statistics.rank()..saved.rank())
-            .rev()
-            .try_fold(saved, |saved, dim| saved.select(dim, 0))
-    }
-
-    /// The core's problem, with no moving statistics and no saved ones.
-    fn forward(
-        &self,
-        [gamma, beta]: [Option<Operand>; 2],
-        epsilon: Scalar,
-        out: &mut Operand,
-    ) -> Result<normalization::Problem> {
-        out.expect_like(&self.input)?;
-        Ok(normalization::Problem {
-            input: self.input,
-            kind: self.kind,
-            gamma,
-            beta,
-            moving_mean: None,
-            moving_variance: None,
-            training: true,
-            momentum: Scalar::fixed(0.0),
-            epsilon,
-            num_groups: self.groups,
-            normalization_axis: self.axis,
-            activation: Activation::identity(),
-            invstd: true,
-            out: *out,
-            mean: Operand::undescribed("mean"),
-            variance: Operand::undescribed("rstd"),
-        })
-    }
-
-    fn saving(
-        &self,
-        mut problem: normalization::Problem,
-        saved: [&mut Operand; 2],
-    ) -> Result<normalization::Problem> {
-        for (ours, theirs) in [&mut problem.mean, &mut problem.variance].into_iter().zip(saved) {
-            theirs.expect_any(&small_dtypes(&self.input), Layout::contiguous(&self.saved_shape()?)?)?;
-            *ours = self.as_core(*theirs)?;
-        }
-        Ok(problem)
-    }
-
-    fn backward(
-        &self,
-        [grad_output, mean, rstd]: [Operand; 3],
-        gamma: Option<Operand>,
-        output_mask: [bool; 3],
-        mut gradients: [&mut Option<Operand>; 3],
-    ) -> Result<normalization_backward::Problem> {
-        for (index, gradient) in gradients.iter_mut().enumerate() {
-            match Operand::keep_if(gradient, output_mask[index], "output_mask leaves out that gradient")? {
-                Some(gradient) if index == 0 => gradient.expect_like(&self.input)?,
-                Some(gradient) => gradient
-                    .expect_any(&gradient_dtypes(&self.input, gamma.as_ref()), self.shape()?.parameters)?,
-                None => {}
-            }
-        }
-        let [grad_input, grad_gamma, grad_beta] = gradients.map(|gradient| *gradient);
-        Ok(normalization_backward::Problem {
-            grad_output,
-            input: self.input,
-            kind: self.kind,
-            gamma,
-            beta: None,
-            mean: self.as_core(mean)?,
-            variance: self.as_core(rstd)?,
-            training: true,
-            epsilon: Scalar::fixed(0.0),
-            num_groups: self.groups,
-            normalization_axis: self.axis,
-            activation: Activation::identity(),
-            output_mask,
-            invstd: true,
-            grad_input,
-            grad_gamma,
-            grad_beta,
-        })
     }
 }
 
@@ -329,7 +193,7 @@ impl Front for NativeLayerNormBackward {
             [&mut it.grad_input, &mut it.grad_weight, &mut it.grad_bias],
         );
         let problem = rows.backward([it.grad_out, it.mean, it.rstd], it.weight, it.output_mask, gradients)?;
-        planner.call::<NormalizationBackward>(normalization_backward::Problem { beta: it.bias, ..problem })
+        planner.call::<NormalizationBackward>(problem.beta(it.bias))
     }
 }
 
@@ -386,19 +250,8 @@ impl Front for InstanceNorm {
         if !it.use_input_stats || it.input.is_empty() {
             [&mut it.running_mean, &mut it.running_var].into_iter().flatten().for_each(Operand::only_read);
         }
-        let problem = Grouping { input: it.input, kind: Instance, groups: 1, axis: -1 }.forward(
-            [it.weight, it.bias],
-            it.eps,
-            &mut it.out,
-        )?;
-        let (moving_mean, moving_variance, training, momentum) =
-            (it.running_mean, it.running_var, it.use_input_stats, it.momentum);
-        planner.call::<Normalization>(normalization::Problem {
-            moving_mean,
-            moving_variance,
-            training,
-            momentum,
-            ..problem
-        })
+        let problem = Grouping::by_planes(it.input).forward([it.weight, it.bias], it.eps, &mut it.out)?;
+        let moving = problem.moving_mean(it.running_mean).moving_variance(it.running_var);
+        planner.call::<Normalization>(moving.training(it.use_input_stats).momentum(it.momentum))
     }
 }

@@ -3,6 +3,7 @@
 mod calls;
 mod cores;
 mod fronts;
+mod grouping;
 mod pieces;
 mod reference;
 mod shape;

@@ -7,11 +7,7 @@ use std::ops::Range;
 use polyop_handle::Result;
 
 use super::{NormalizationKind, Shape, declared::*};
-use crate::{
-    Activation, Core, Operand, Planner, Scalar,
-    elementwise::BinaryAlgorithm,
-    ops::{Binary, binary},
-};
+use crate::{Activation, Core, Operand, Planner, Scalar, elementwise::BinaryAlgorithm, ops::Binary};
 
 /// The bytes of an input from which its workspace matters more than a few calls.
 const LARGE: usize = 4 << 20;
@@ -210,7 +206,7 @@ fn add_piece<P: Divisible>(
             true => (own / before, Activation::linear(before / (before + own), 0.0)),
             false => (1.0, Activation::identity()),
         };
-        let add = binary::Problem::new(sum, part, BinaryAlgorithm::Add, then, Scalar::fixed(weight), sum);
-        planner.call::<Binary>(add)
+        let add = Binary::problem(sum, part, BinaryAlgorithm::Add).alpha(Scalar::fixed(weight));
+        planner.call::<Binary>(add.activation(then).out(sum))
     })
 }

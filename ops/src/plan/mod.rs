@@ -21,6 +21,8 @@ struct Step {
     kernel: Box<dyn Kernel>,
     arguments: Vec<Argument>,
     workspace: Operand,
+    /// Whether an argument is a scalar of the call.
+    reads_scalars: bool,
 }
 
 /// Steps that run `turns` times over.
@@ -55,11 +57,16 @@ impl Plan {
     }
 
     /// The memory that the plan itself takes.
+    #[doc(hidden)]
     pub fn size_in_bytes(&self) -> usize {
         let step = |step: &Step| size_of::<Step>() + step.kernel.size_in_bytes() + heap_size(&step.arguments);
-        size_of::<Self>()
-            + heap_size(self.problem.arguments())
-            + self.rounds.iter().flat_map(|round| &round.steps).map(step).sum::<usize>()
+        size_of::<Self>() + heap_size(self.problem.arguments()) + self.steps().map(step).sum::<usize>()
+    }
+
+    /// Those that run at all.
+    #[inline]
+    fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.rounds.iter().filter(|round| round.turns > 0).flat_map(|round| &round.steps)
     }
 
     /// Runs on `values`, which must pose the plan's problem.
@@ -101,6 +108,11 @@ impl Plan {
         let run_steps = |workspace: Memory| {
             if let Some(other) = stream.map(|stream| stream.device()) {
                 ensure!(other == device, "the handle", "is on {other}, but the tensors are on {device}");
+            }
+            // A scalar that a later step refuses must not find the first step's result written.
+            for step in self.steps().skip(1).filter(|step| step.reads_scalars) {
+                // SAFETY: as for the calls below.
+                unsafe { step.kernel.check_scalars(&step.arguments, &Frame { values, workspace, turn: 0 })? };
             }
             for round in &self.rounds {
                 for turn in 0..round.turns {
@@ -159,10 +171,7 @@ impl Frame<'_> {
             }
             _ => self.workspace,
         };
-        RawTensor {
-            memory: memory.offset(operand.offset + operand.advance * self.turn as isize),
-            spec: operand.spec,
-        }
+        RawTensor::new(memory.offset(operand.offset + operand.advance * self.turn as isize), operand.spec)
     }
 
     #[inline]

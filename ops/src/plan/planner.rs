@@ -85,7 +85,7 @@ impl<'a> Planner<'a> {
 
     /// Has the calls that `body` adds run `turns` times over, though they are planned only once. Their operands move on from
     /// turn to turn by [`Operand::each_turn`], and their scalars by [`Scalar::counting`](crate::Scalar::counting).
-    pub fn repeat(&mut self, turns: usize, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    pub(crate) fn repeat(&mut self, turns: usize, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         ensure!(!std::mem::replace(&mut self.is_in_loop, true), "a loop", "can't be inside another");
         self.rounds.push(Round { steps: Vec::new(), turns });
         let result = body(self);
@@ -95,12 +95,12 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the device has a kernel for `T`, and the reference is not demanded. A front that can do without asks this first.
-    pub fn has_kernel<T: Op>(&self) -> bool {
+    pub(crate) fn has_kernel<T: Op>(&self) -> bool {
         self.config.implementation() != Some(Config::REFERENCE) && self.candidates(T::schema()).is_ok()
     }
 
     /// Frees the temporaries that `body` makes when it ends.
-    pub fn scope<R>(&mut self, body: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+    pub(crate) fn scope<R>(&mut self, body: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
         let (top, result) = (self.top, body(self));
         self.top = top;
         result
@@ -230,7 +230,9 @@ impl<'a> Planner<'a> {
                 }
             }
         }
-        round.steps.push(Step { kernel, arguments, workspace });
+        let reads_scalars =
+            arguments.iter().any(|it| matches!(it, Argument::Scalar(scalar) if scalar.position.is_some()));
+        round.steps.push(Step { kernel, arguments, workspace, reads_scalars });
         Ok(())
     }
 }

@@ -4,9 +4,9 @@ use polyop_handle::{DType, Layout, Result};
 
 use super::Planner;
 use crate::{
-    Activation, Operand, Scalar,
+    Activation, Operand,
     elementwise::BinaryAlgorithm,
-    ops::{Binary, Copy, Gemm, binary, copy, gemm},
+    ops::{Binary, Copy, Gemm},
 };
 
 impl Planner<'_> {
@@ -21,7 +21,7 @@ impl Planner<'_> {
     }
 
     pub(crate) fn copy(&mut self, from: Operand, to: Operand) -> Result<()> {
-        self.call::<Copy>(copy::Problem::new(from, Some(to.dtype()), to))
+        self.call::<Copy>(Copy::problem(from).dtype(to.dtype()).out(to))
     }
 
     /// `tensor` if it is contiguous and of `dtype`, or else such a copy.
@@ -39,14 +39,7 @@ impl Planner<'_> {
         [a, b]: [Operand; 2],
         out: Operand,
     ) -> Result<()> {
-        self.call::<Binary>(binary::Problem::new(
-            a,
-            b,
-            algorithm,
-            Activation::identity(),
-            Scalar::fixed(1.0),
-            out,
-        ))
+        self.call::<Binary>(Binary::problem(a, b, algorithm).out(out))
     }
 
     /// `out = a·b + c`.
@@ -62,8 +55,7 @@ impl Planner<'_> {
         then: Activation,
         out: Operand,
     ) -> Result<()> {
-        let one = Scalar::fixed(1.0);
-        self.call::<Gemm>(gemm::Problem::new(a, b, c, one, one, false, false, then, out))
+        self.call::<Gemm>(Gemm::problem(a, b).c(c).activation(then).out(out))
     }
 
     /// Sets matrices to `values`, or else to zeros, which are a product over no terms.

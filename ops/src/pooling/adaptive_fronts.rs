@@ -7,7 +7,7 @@ use super::{
     cores::{AdaptivePooling, AdaptivePoolingBackward, adaptive_pooling, adaptive_pooling_backward},
     geometry::PerAxis,
 };
-use crate::{Front, Ints, Operand, Planner, operator};
+use crate::{Front, Ints, Operand, Planner, built_in};
 
 /// A front with indices takes maxima, and one without takes averages.
 fn algorithm(batch: &Batch, has_indices: bool) -> Result<PoolingAlgorithm> {
@@ -52,9 +52,11 @@ fn lower_backward(
 }
 
 macro_rules! forward {
-    ($($Op:ident in $module:ident, $dims:literal $(, $indices:ident)?;)*) => {$(
-        operator! {
-            #[doc = concat!("PyTorch's `", stringify!($module), "`: pooling to a given size.")]
+    ($summary:literal $($Op:ident in $module:ident, $dims:literal $(, $indices:ident)?;)*) => {$(
+        built_in! {
+            #[doc = concat!("PyTorch's `", stringify!($module), "`: ", $summary)]
+            ///
+            /// Window `o` runs from `⌊o·input/output⌋` up to `⌈(o + 1)·input/output⌉`.
             pub struct $Op: Front in $module {
                 /// C × spatial, with or without a batch dimension before.
                 input as "self": Input,
@@ -82,18 +84,23 @@ macro_rules! forward {
 }
 
 forward! {
+    "the average of each window, for a given output size."
     AdaptiveAvgPool1d in adaptive_avg_pool1d, 1;
     AdaptiveAvgPool2d in adaptive_avg_pool2d, 2;
     AdaptiveAvgPool3d in adaptive_avg_pool3d, 3;
+}
+
+forward! {
+    "the maximum of each window, for a given output size."
     AdaptiveMaxPool1d in adaptive_max_pool1d, 1, indices;
     AdaptiveMaxPool2d in adaptive_max_pool2d, 2, indices;
     AdaptiveMaxPool3d in adaptive_max_pool3d, 3, indices;
 }
 
 macro_rules! backward {
-    ($($Op:ident in $module:ident, $dims:literal $(, $indices:ident)?;)*) => {$(
-        operator! {
-            #[doc = concat!("PyTorch's `", stringify!($module), "`: the gradient of pooling to a given size.")]
+    ($summary:literal $($Op:ident in $module:ident, $dims:literal $(, $indices:ident)?;)*) => {$(
+        built_in! {
+            #[doc = concat!("PyTorch's `", stringify!($module), "`: ", $summary)]
             pub struct $Op: Front in $module {
                 /// The gradient of `out`.
                 grad_output: Input,
@@ -121,8 +128,13 @@ macro_rules! backward {
 }
 
 backward! {
+    "each window adds `grad_output / taps` to each of its taps."
     AdaptiveAvgPool2dBackward in _adaptive_avg_pool2d_backward, 2;
     AdaptiveAvgPool3dBackward in _adaptive_avg_pool3d_backward, 3;
+}
+
+backward! {
+    "`grad_input[indices[o]] += grad_output[o]` in each channel."
     AdaptiveMaxPool2dBackward in adaptive_max_pool2d_backward, 2, indices;
     AdaptiveMaxPool3dBackward in adaptive_max_pool3d_backward, 3, indices;
 }

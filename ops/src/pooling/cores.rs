@@ -7,12 +7,12 @@ use super::{
     geometry::{PerAxis, Sliding},
     reference,
 };
-use crate::{Core, Operand, operator};
+use crate::{Core, Operand, built_in};
 
 /// Declares an operator over sliding windows, with the arguments that place them between its own.
 macro_rules! sliding {
     ($(#[doc = $doc:literal])+ $Op:ident in $module:ident { $($before:tt)* } { $($after:tt)* } -> $results:tt) => {
-        operator! {
+        built_in! {
             $(#[doc = $doc])+
             pub struct $Op: Core in $module {
                 $($before)*
@@ -38,6 +38,7 @@ macro_rules! sliding {
 
         impl $module::Problem {
             /// Where the windows lie.
+            #[doc(hidden)]
             pub fn geometry(&self) -> Result<Geometry> {
                 let sliding = Sliding {
                     kernel: PerAxis("kernel", self.kernel),
@@ -57,6 +58,7 @@ macro_rules! sliding {
 sliding! {
     /// The maximum or the average of each window, in one to three spatial dimensions.
     ///
+    /// Window `o` has its taps at `o·stride + t·dilation − begin`, for each `t` below `kernel`.
     /// An output size is `⌊(input + begin + end − dilation·(kernel − 1) − 1) / stride⌋ + 1`. A window that lies
     /// wholly in the padding is refused. Integer averages are exact, and rounded half to even.
     Pooling in pooling {
@@ -82,7 +84,8 @@ sliding! {
 }
 
 sliding! {
-    /// The gradient of `pooling`.
+    /// The gradient of `pooling`. Each window adds its `grad_output` to the place of its maximum, or `grad_output / divisor` to
+    /// each of its taps.
     PoolingBackward in pooling_backward {
         /// The gradient of `out`.
         grad_output: Input,
@@ -97,7 +100,7 @@ sliding! {
     }
 }
 
-operator! {
+built_in! {
     /// Pooling to a given size. Window `o` runs from `⌊o·input/output⌋` up to `⌈(o + 1)·input/output⌉`.
     pub struct AdaptivePooling: Core in adaptive_pooling {
         /// N × C × spatial: floats, or on the CPU also i8, u8 or i32.
@@ -114,8 +117,9 @@ operator! {
     }
 }
 
-operator! {
-    /// The gradient of `adaptive_pooling`.
+built_in! {
+    /// The gradient of `adaptive_pooling`. Each window adds its `grad_output` to the place of its maximum, or `grad_output / taps`
+    /// to each of its taps.
     pub struct AdaptivePoolingBackward: Core in adaptive_pooling_backward {
         /// The gradient of `out`.
         grad_output: Input,
@@ -133,6 +137,7 @@ operator! {
 
 impl adaptive_pooling::Problem {
     /// Where the windows lie.
+    #[doc(hidden)]
     pub fn geometry(&self) -> Result<Geometry> {
         Geometry::adaptive(&self.input, self.algorithm, PerAxis("output_size", self.output_size))
     }
@@ -140,6 +145,7 @@ impl adaptive_pooling::Problem {
 
 impl adaptive_pooling_backward::Problem {
     /// Where the windows lie.
+    #[doc(hidden)]
     pub fn geometry(&self) -> Result<Geometry> {
         Geometry::adaptive_backward(&self.input, self.algorithm, &self.grad_output)
     }

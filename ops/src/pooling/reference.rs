@@ -11,11 +11,13 @@ fn taps(axis: &Axis, index: usize) -> (Vec<usize>, usize) {
         let taps = (index * input / output) as usize..((index + 1) * input).div_ceil(output) as usize;
         return (taps.clone().collect(), taps.len());
     }
-    let padded = (0..axis.kernel).map(|tap| index * axis.stride + tap * axis.dilation);
-    let padded = padded.take_while(|&position| position < axis.begin + axis.input + axis.end);
-    let inside =
-        padded.clone().filter_map(|position| position.checked_sub(axis.begin).filter(|&it| it < axis.input));
-    (inside.collect(), padded.count())
+    // Counted from the beginning of the padding, which may be far longer than the input.
+    let start = index * axis.stride;
+    let taps_before =
+        |position: usize| position.saturating_sub(start).div_ceil(axis.dilation).min(axis.kernel);
+    let inside = taps_before(axis.begin)..taps_before(axis.begin + axis.input);
+    let positions = inside.map(|tap| start + tap * axis.dilation - axis.begin);
+    (positions.collect(), taps_before(axis.begin + axis.input + axis.end))
 }
 
 /// One window: its offsets in a plane, in order, and what an average of it is divided by.

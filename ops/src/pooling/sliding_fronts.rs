@@ -4,10 +4,10 @@ use polyop_handle::{DType, Result, ensure};
 
 use super::{
     Batch, Geometry, PoolingAlgorithm,
-    cores::{Pooling, PoolingBackward, PoolingWithIndices, pooling, pooling_backward, pooling_with_indices},
+    cores::{Pooling, PoolingBackward, PoolingWithIndices, pooling_backward},
     geometry::{PerAxis, Sliding},
 };
-use crate::{Front, Ints, Operand, Planner, operator};
+use crate::{Front, Ints, Operand, Planner, built_in};
 
 /// A front's windows, checked by PyTorch's rules and then by the core's, under the front's names.
 struct Lowering {
@@ -83,36 +83,25 @@ impl Lowering {
     ) -> Result<()> {
         let Sliding { kernel, strides, begin, end, dilation, ceil_mode, divisor: (_, divisor) } =
             self.sliding;
-        let [kernel, strides, padding_begin, padding_end, dilation] =
-            [kernel, strides, begin, end, dilation].map(|it| it.1);
+        let [kernel, strides, begin, end, dilation] = [kernel, strides, begin, end, dilation].map(|it| it.1);
         let (input, algorithm) = (self.batch.input, self.algorithm);
         let out = self.batch.result(out, input.dtype(), &self.output_shape)?;
+        macro_rules! problem {
+            ($Core:ident) => {
+                $Core::problem(input, algorithm, kernel, strides)
+                    .padding_begin(begin)
+                    .padding_end(end)
+                    .dilation(dilation)
+                    .ceil_mode(ceil_mode)
+                    .divisor(divisor)
+                    .out(out)
+            };
+        }
         match indices.map(|indices| self.batch.result(indices, DType::I64, &self.output_shape)).transpose()? {
-            None => planner.call::<Pooling>(pooling::Problem::new(
-                input,
-                algorithm,
-                kernel,
-                strides,
-                padding_begin,
-                padding_end,
-                dilation,
-                ceil_mode,
-                divisor,
-                out,
-            )),
-            Some(indices) => planner.call::<PoolingWithIndices>(pooling_with_indices::Problem::new(
-                input,
-                algorithm,
-                kernel,
-                strides,
-                padding_begin,
-                padding_end,
-                dilation,
-                ceil_mode,
-                divisor,
-                out,
-                indices,
-            )),
+            None => planner.call::<Pooling>(problem!(Pooling)),
+            Some(indices) => {
+                planner.call::<PoolingWithIndices>(problem!(PoolingWithIndices).indices(indices))
+            }
         }
     }
 
@@ -150,7 +139,7 @@ macro_rules! placement {
 /// Declares a forward front: the arguments that all of them start with, and then its own.
 macro_rules! forward {
     ($Op:ident in $module:ident, $summary:literal { $($arguments:tt)* } -> { $($results:tt)* }) => {
-        operator! {
+        built_in! {
             #[doc = concat!("PyTorch's `", stringify!($module), "`: ", $summary)]
             pub struct $Op: Front in $module {
                 /// C × spatial, with or without a batch dimension before.
@@ -174,7 +163,7 @@ macro_rules! forward {
 macro_rules! max_pool {
     ($($Op:ident in $module:ident, $dims:literal, $Core:ident $(, $indices:ident)?;)*) => {$(
         forward! {
-            $Op in $module, "the maximum of each window." {
+            $Op in $module, "`out[o] = max x[o·stride + t·dilation − padding]` over the taps `t` of each spatial dimension." {
                 /// The distance between taps.
                 dilation: Ints = 1,
                 /// Rounds the output size up.
@@ -207,7 +196,7 @@ max_pool! {
 macro_rules! avg_pool {
     ($($Op:ident in $module:ident, $dims:literal $(, $divisor:ident)?;)*) => {$(
         forward! {
-            $Op in $module, "the average of each window." {
+            $Op in $module, "`out[o] = mean x[o·stride + t − padding]` over the taps `t` of each spatial dimension." {
                 /// Rounds the output size up.
                 ceil_mode: bool = false,
                 /// Whether padding counts as zeros.
@@ -239,9 +228,11 @@ avg_pool! {
 
 /// Declares a backward front: the arguments that all of them start with, and then its own.
 macro_rules! backward {
-    ($Op:ident in $module:ident { $($arguments:tt)* }) => {
-        operator! {
-            #[doc = concat!("PyTorch's `", stringify!($module), "`. The arguments are those of the forward call.")]
+    ($Op:ident in $module:ident, $summary:literal { $($arguments:tt)* }) => {
+        built_in! {
+            #[doc = concat!("PyTorch's `", stringify!($module), "`: ", $summary)]
+            ///
+            /// The arguments are those of the forward call.
             pub struct $Op: Front in $module {
                 /// The gradient of `out`.
                 grad_output: Input,
@@ -264,7 +255,7 @@ macro_rules! backward {
 
 macro_rules! gradients {
     ($($dims:literal: $Max:ident in $max:ident, $Avg:ident in $avg:ident;)*) => {$(
-        backward!($Max in $max {
+        backward!($Max in $max, "`grad_input[indices[o]] += grad_output[o]` in each channel." {
             /// The distance between taps.
             dilation: Ints,
             /// Whether the output size was rounded up.
@@ -282,7 +273,7 @@ macro_rules! gradients {
             }
         }
 
-        backward!($Avg in $avg {
+        backward!($Avg in $avg, "each window adds `grad_output / divisor` to each of its taps." {
             /// Whether the output size was rounded up.
             ceil_mode: bool,
             /// Whether padding counted as zeros.

@@ -1,135 +1,21 @@
 //! A call without its addresses: the key of the cache, and what Make works from.
 
+mod argument;
+mod checks;
 mod notation;
 mod operand;
+mod requirements;
+mod scalar;
+mod views;
 
+pub(crate) use argument::heap_size;
+pub use argument::{Argument, left_out};
+pub use operand::Operand;
 pub(crate) use operand::Place;
-pub use operand::{Operand, Scalar};
-use polyop_handle::{Device, Error, MAX_RANK, Result, TensorSpec, ensure};
+use polyop_handle::{Device, Error, Result, ensure};
+pub use scalar::Scalar;
 
-use crate::{Access, Attribute, Parameter, Planner, Schema, Type, Value};
-
-/// One argument of a [`Problem`].
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-#[allow(clippy::large_enum_variant, reason = "tensors are the usual case, and are read at each call")]
-pub enum Argument {
-    /// Left out.
-    #[default]
-    None,
-    /// One tensor.
-    Tensor(Operand),
-    /// A list of tensors.
-    Tensors(Vec<Operand>),
-    /// Anything else that changes the plan.
-    Attribute(Attribute),
-    /// A number that is read at each call.
-    Scalar(Scalar),
-}
-
-impl Argument {
-    /// Whether it is left out.
-    #[inline]
-    pub fn is_none(&self) -> bool {
-        matches!(self, Self::None)
-    }
-
-    /// Its tensors: none, one or a list.
-    pub fn operands(&self) -> &[Operand] {
-        match self {
-            Self::Tensor(operand) => std::slice::from_ref(operand),
-            Self::Tensors(operands) => operands,
-            _ => &[],
-        }
-    }
-
-    pub(crate) fn operands_mut(&mut self) -> &mut [Operand] {
-        match self {
-            Self::Tensor(operand) => std::slice::from_mut(operand),
-            Self::Tensors(operands) => operands,
-            _ => &mut [],
-        }
-    }
-
-    /// The attribute or scalar as the problem was written with it, or [`Value::None`] for anything else.
-    pub fn value(&self) -> Value<'static> {
-        match self {
-            Self::Attribute(attribute) => Value::Attribute(*attribute),
-            Self::Scalar(scalar) => Value::Scalar(scalar.value),
-            _ => Value::None,
-        }
-    }
-
-    /// The tensors that a call passes at `position`.
-    fn tensors(
-        parameter: &Parameter,
-        position: usize,
-        specs: impl Iterator<Item = TensorSpec>,
-        writable: bool,
-    ) -> Self {
-        let operand =
-            |(item, spec)| Operand::new(parameter.name(), spec, Place::Call { position, item }, writable);
-        let mut operands = specs.enumerate().map(operand);
-        match parameter.ty {
-            Type::Tensors(_) => Self::Tensors(operands.collect()),
-            _ => operands.next().map_or(Self::None, Self::Tensor),
-        }
-    }
-
-    /// What `value` adds to a problem, if `parameter` takes it.
-    fn of(parameter: &Parameter, position: usize, value: &Value<'_>) -> Result<Self> {
-        let tensors =
-            || Self::tensors(parameter, position, value.tensors().map(|it| it.spec), value.is_writable());
-        Ok(match (parameter.ty, value) {
-            (_, Value::None) if parameter.optional || parameter.is_result() => Self::None,
-            (Type::Tensor(Access::Read | Access::Overwrite | Access::Update), Value::Input(_))
-            | (Type::Tensors(Access::Read), Value::Inputs(_))
-            | (Type::Tensors(Access::Write), Value::Outputs(_)) => tensors(),
-            (Type::Tensor(access), Value::Output(_)) if access != Access::Read => tensors(),
-            (Type::Scalar, &Value::Scalar(value)) => {
-                Self::Scalar(Scalar { position: Some(position), value, advance: 0.0 })
-            }
-            (ty, &Value::Attribute(attribute)) => match (ty, attribute) {
-                (Type::Bool, Attribute::Bool(_))
-                | (Type::Int, Attribute::Int(_))
-                | (Type::Real, Attribute::Real(_))
-                | (Type::Activation, Attribute::Activation(_))
-                | (Type::Mask, Attribute::Mask(_)) => Self::Attribute(attribute),
-                (Type::Ints, Attribute::Ints(ints)) if ints.len() <= MAX_RANK => Self::Attribute(attribute),
-                (Type::Ints, Attribute::Ints(_)) => return Err(parameter.refuse("too long")),
-                (Type::Choice(names), Attribute::Choice(name)) if names().contains(&name) => {
-                    Self::Attribute(attribute)
-                }
-                _ => return Err(parameter.refuse(format_args!("`{attribute}`"))),
-            },
-            (_, Value::None) => return Err(parameter.refuse("missing")),
-            (_, Value::Input(_)) => return Err(parameter.refuse("a read-only tensor")),
-            (_, Value::Output(_)) => return Err(parameter.refuse("a tensor to write")),
-            (_, Value::Inputs(_) | Value::Outputs(_)) => return Err(parameter.refuse("another list")),
-            (_, Value::Scalar(scalar)) => return Err(parameter.refuse(scalar)),
-        })
-    }
-
-    #[inline]
-    fn fits(&self, value: &Value<'_>) -> bool {
-        let same = |operand: &Operand, item| {
-            // A constant serves where any tensor would.
-            let serves =
-                |spec: &TensorSpec| *spec == operand.spec || spec.with_constant(false) == operand.spec;
-            value.tensor(item).is_some_and(|it| serves(&it.spec)) && operand.writable == value.is_writable()
-        };
-        match (self, value) {
-            (Self::None, Value::None) | (Self::Scalar(_), Value::Scalar(_)) => true,
-            (Self::Attribute(ours), Value::Attribute(theirs)) => ours == theirs,
-            (Self::Tensor(operand), Value::Input(_) | Value::Output(_)) => same(operand, 0),
-            (Self::Tensors(operands), Value::Inputs(_) | Value::Outputs(_)) => {
-                value.tensor(operands.len()).is_none()
-                    && operands.iter().zip(0..).all(|(it, item)| same(it, item))
-            }
-            _ => false,
-        }
-    }
-}
+use crate::{Access, Planner, Schema, Type, Value};
 
 /// An operator with the shapes, strides, dtypes, device and attributes of a call, but no addresses.
 ///
@@ -264,11 +150,8 @@ impl Problem {
         for (position, (parameter, argument)) in self.schema.parameters.iter().zip(&mut arguments).enumerate()
         {
             if parameter.is_result() && argument.is_none() {
-                *argument = match (parameter.ty, self.overwritten_by(position)) {
-                    (Type::Tensors(_), _) => Argument::Tensors(Vec::new()),
-                    (_, Some(input)) => Argument::Tensor(*input),
-                    (_, None) => Argument::Tensor(Operand::undescribed(parameter.name())),
-                };
+                let input = self.overwritten_by(position).filter(|_| matches!(parameter.ty, Type::Tensor(_)));
+                *argument = input.map_or_else(|| Argument::left_out(parameter), |it| Argument::Tensor(*it));
             }
             for operand in argument.operands_mut() {
                 (operand.plan, operand.spec) = (plan, operand.with_device(self.device));
@@ -276,10 +159,4 @@ impl Problem {
         }
         arguments
     }
-}
-
-/// The memory that a list of arguments holds.
-pub(crate) fn heap_size(arguments: &[Argument]) -> usize {
-    let lists = arguments.iter().filter(|argument| matches!(argument, Argument::Tensors(_)));
-    size_of_val(arguments) + lists.map(|list| size_of_val(list.operands())).sum::<usize>()
 }

@@ -88,6 +88,7 @@ impl Problem {
 
 impl Schema {
     /// Sorts words of the form `name=text` by parameter: the text for each, if it has one.
+    #[doc(hidden)]
     pub fn assign<'a>(&self, words: impl IntoIterator<Item = &'a str>) -> Result<Vec<Option<&'a str>>> {
         let refuse = |name: &str, complaint| Error::invalid(name, complaint).in_operator(self.name);
         let mut texts = vec![None; self.parameters.len()];

@@ -6,12 +6,12 @@ use super::{
     Arranged, Numbered, Product, Products, Tensors,
     geometry::{Geometry, Windows},
 };
-use crate::{Activation, Core, Operand, kinds::Mask, operator, pooling::PerAxis};
+use crate::{Activation, Core, Operand, built_in, kinds::Mask, pooling::PerAxis};
 
 /// Declares an operator with the geometry between its tensors and its other arguments.
 macro_rules! convolving {
     ($(#[doc = $doc:literal])+ $Op:ident in $module:ident { $($tensors:tt)* } { $($others:tt)* } -> $results:tt) => {
-        operator! {
+        built_in! {
             $(#[doc = $doc])+
             pub struct $Op: Core in $module {
                 $($tensors)*
@@ -61,6 +61,9 @@ macro_rules! gradients {
 
 convolving! {
     /// `activation(convolution + bias + residual)`.
+    ///
+    /// The convolution at `[n, f, o]` is `Σ input[n, c, o·stride + t·dilation − begin]·weight[f, c, t]`, over the taps `t` and
+    /// the channels `c` of the filter's group.
     Conv in conv {
         /// Floats, N × C × 1 to 3 spatial dimensions.
         input: Input,
@@ -81,6 +84,8 @@ convolving! {
 
 convolving! {
     /// `activation(transposed convolution + bias)`: each element of the input adds a window to the output.
+    ///
+    /// `input[n, c, i]·weight[c, f, t]` is added at `[n, f, i·stride + t·dilation − begin]`.
     Deconv in deconv {
         /// Floats, N × C × 1 to 3 spatial dimensions.
         input: Input,
@@ -100,12 +105,13 @@ convolving! {
 }
 
 gradients! {
-    /// The gradients of `conv`.
+    /// The gradients of `conv`. Each term `input·weight` of an output adds `grad_output·weight` to its
+    /// input's gradient, and `grad_output·input` to its weight's. `grad_bias = Σ grad_output`.
     ConvBackward in conv_backward {}
 }
 
 gradients! {
-    /// The gradients of `deconv`.
+    /// The gradients of `deconv`, formed as those of `conv` are: `grad_input` is the convolution of `grad_output` with the weight.
     DeconvBackward in deconv_backward {
         /// That of the forward call.
         output_padding: Ints = 0,

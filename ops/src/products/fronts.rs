@@ -4,13 +4,13 @@ use polyop_handle::{Result, ensure};
 
 use super::{
     convolution::*,
-    gemm::{Gemm, check_broadcasts, gemm, product_layout},
+    gemm::{Gemm, check_broadcasts, product_layout},
     geometry::{Geometry, Windows},
 };
-use crate::{Activation, Front, Operand, Planner, Scalar, operator, pooling::PerAxis};
+use crate::{Front, Operand, Planner, Scalar, built_in, pooling::PerAxis};
 
-operator! {
-    /// PyTorch's `mm`.
+built_in! {
+    /// PyTorch's `mm`: `out[m, n] = Σ self[m, k]·mat2[k, n]`.
     pub struct Mm: Front in mm {
         /// Floats, M × K.
         input as "self": Input,
@@ -22,8 +22,8 @@ operator! {
     }
 }
 
-operator! {
-    /// PyTorch's `bmm`.
+built_in! {
+    /// PyTorch's `bmm`: `out[b, m, n] = Σ self[b, m, k]·mat2[b, k, n]`.
     pub struct Bmm: Front in bmm {
         /// Floats, B × M × K.
         input as "self": Input,
@@ -35,7 +35,7 @@ operator! {
     }
 }
 
-operator! {
+built_in! {
     /// PyTorch's `addmm`: `beta·self + alpha·mat1·mat2`.
     pub struct Addmm: Front in addmm {
         /// It broadcasts to M × N.
@@ -54,8 +54,10 @@ operator! {
     }
 }
 
-operator! {
-    /// PyTorch's `matmul`. Batches broadcast, and a vector is a matrix whose added dimension the result lacks.
+built_in! {
+    /// PyTorch's `matmul`: `out[…, m, n] = Σ self[…, m, k]·other[…, k, n]`.
+    ///
+    /// Batches broadcast, and a vector is a matrix whose added dimension the result lacks.
     pub struct Matmul: Front in matmul {
         /// Floats, … × M × K, or K.
         input as "self": Input,
@@ -67,7 +69,7 @@ operator! {
     }
 }
 
-operator! {
+built_in! {
     /// PyTorch's `linear`: `input·weightᵀ + bias`.
     pub struct Linear: Front in linear {
         /// Floats, … × K.
@@ -85,7 +87,7 @@ operator! {
 /// Declares a front with PyTorch's geometry between its tensors and its other arguments.
 macro_rules! convolving {
     ($(#[doc = $doc:literal])+ $Op:ident in $module:ident { $($tensors:tt)* } { $($others:tt)* } -> $results:tt) => {
-        operator! {
+        built_in! {
             $(#[doc = $doc])+
             pub struct $Op: Front in $module {
                 $($tensors)*
@@ -108,7 +110,9 @@ macro_rules! convolving {
 }
 
 convolving! {
-    /// PyTorch's `convolution`.
+    /// PyTorch's `convolution`: `out[n, f, o] = bias[f] + Σ input[n, c, o·stride + t·dilation − padding]·weight[f, c, t]`.
+    ///
+    /// The sum is over the taps `t`, and the channels `c` of the filter's group. Transposed, it is `deconv`.
     Convolution in convolution {
         /// Floats, N × C × 1 to 3 spatial dimensions.
         input: Input,
@@ -123,7 +127,8 @@ convolving! {
 }
 
 convolving! {
-    /// PyTorch's `convolution_backward`.
+    /// PyTorch's `convolution_backward`. Each term `input·weight` of an output adds `grad_output·weight` to its
+    /// input's gradient, and `grad_output·input` to its weight's. `grad_bias = Σ grad_output`.
     ConvolutionBackward in convolution_backward {
         /// The gradient of `out`.
         grad_output: Input,
@@ -181,18 +186,8 @@ fn add_matmul(
     )?;
     c.iter().try_for_each(|c| check_broadcasts(c, out))?;
     let restored = |tensor: Operand| added.clone().try_fold(tensor, Operand::unsqueeze);
-    let c = c.map(|c| restored(c.broadcast(out.shape())?)).transpose()?;
-    planner.call::<Gemm>(gemm::Problem::new(
-        a,
-        b,
-        c,
-        alpha,
-        beta,
-        false,
-        false,
-        Activation::identity(),
-        restored(*out)?,
-    ))
+    let c = c.map(|c| restored(c.broadcast_to(out.shape())?)).transpose()?;
+    planner.call::<Gemm>(Gemm::problem(a, b).c(c).alpha(alpha).beta(beta).out(restored(*out)?))
 }
 
 fn ones() -> [Scalar; 2] {
@@ -276,42 +271,32 @@ macro_rules! geometry {
     }};
 }
 
+/// A core's problem, with the windows of a front's.
+macro_rules! placed {
+    ($it:ident, $core:expr) => {
+        $core
+            .strides($it.stride)
+            .padding_begin($it.padding)
+            .padding_end($it.padding)
+            .dilation($it.dilation)
+            .groups($it.groups)
+    };
+}
+
 impl Front for Convolution {
     type Core = Conv;
 
     fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
         let geometry = geometry!(it);
         geometry.check_forward(&it.input, it.bias, geometry.output(&it.input)?, &mut it.out)?;
-        let convolution::Problem {
-            input,
-            weight,
-            bias,
-            stride,
-            padding,
-            dilation,
-            output_padding,
-            groups,
-            out,
-            ..
-        } = *it;
-        let identity = Activation::identity();
         match it.transposed {
-            false => planner.call::<Conv>(conv::Problem::new(
-                input, weight, bias, stride, padding, padding, dilation, groups, identity, None, out,
-            )),
-            true => planner.call_instead_of::<Conv, Deconv>(deconv::Problem::new(
-                input,
-                weight,
-                bias,
-                stride,
-                padding,
-                padding,
-                dilation,
-                groups,
-                output_padding,
-                identity,
-                out,
-            )),
+            false => planner
+                .call::<Conv>(placed!(it, Conv::problem(it.input, it.weight)).bias(it.bias).out(it.out)),
+            true => {
+                let problem =
+                    placed!(it, Deconv::problem(it.input, it.weight)).output_padding(it.output_padding);
+                planner.call_instead_of::<Conv, Deconv>(problem.bias(it.bias).out(it.out))
+            }
         }
     }
 }
@@ -326,39 +311,23 @@ impl Front for ConvolutionBackward {
             "output_padding",
             "is {extra:?}, but the convolution is not transposed"
         );
-        let convolution_backward::Problem {
-            grad_output: dy,
-            input,
-            weight,
-            stride,
-            padding,
-            dilation,
-            groups,
-            output_mask: mask,
-            ..
-        } = *it;
+        let (dy, input, weight, mask) = (it.grad_output, it.input, it.weight, it.output_mask);
         let results = [&mut it.grad_input, &mut it.grad_weight, &mut it.grad_bias];
         geometry.check_backward([&dy, &input, &weight], geometry.output(&input)?.shape(), mask, results)?;
-        let [dx, dw, db] = [it.grad_input, it.grad_weight, it.grad_bias];
+        macro_rules! problem {
+            ($Core:ident) => {
+                placed!(it, $Core::problem(dy, input, weight))
+                    .output_mask(mask)
+                    .grad_input(it.grad_input)
+                    .grad_weight(it.grad_weight)
+                    .grad_bias(it.grad_bias)
+            };
+        }
         match it.transposed {
-            false => planner.call::<ConvBackward>(conv_backward::Problem::new(
-                dy, input, weight, stride, padding, padding, dilation, groups, mask, dx, dw, db,
-            )),
-            true => planner.call_instead_of::<ConvBackward, DeconvBackward>(deconv_backward::Problem::new(
-                dy,
-                input,
-                weight,
-                stride,
-                padding,
-                padding,
-                dilation,
-                groups,
-                it.output_padding,
-                mask,
-                dx,
-                dw,
-                db,
-            )),
+            false => planner.call::<ConvBackward>(problem!(ConvBackward)),
+            true => planner.call_instead_of::<ConvBackward, DeconvBackward>(
+                problem!(DeconvBackward).output_padding(extra),
+            ),
         }
     }
 }

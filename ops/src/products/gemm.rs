@@ -3,9 +3,9 @@
 use polyop_handle::{Error, Layout, Result, ensure};
 
 use super::{Arranged, Digit, Numbered, Product, Products, Role::*, Tensors};
-use crate::{Core, Operand, elementwise::broadcast_shapes, operator};
+use crate::{Core, Operand, built_in, elementwise::broadcast_shapes};
 
-operator! {
+built_in! {
     /// `activation(alpha·a·b + beta·c)`. Dimensions before the last two are a batch, in which `a` and `b` broadcast.
     pub struct Gemm: Core in gemm {
         /// Floats, … × M × K.
@@ -62,14 +62,14 @@ fn split<T>(dims: &[T]) -> (&[T], &[T; 2]) {
 /// Upright `matrices`, repeated over the batch of `out`.
 fn spread(matrices: &Layout, transposed: bool, out: &Layout) -> Result<Layout> {
     let matrices = upright(matrices, transposed)?;
-    matrices.broadcast_to(&[split(out.shape()).0, split(matrices.shape()).1].concat())
+    matrices.broadcasted(&[split(out.shape()).0, split(matrices.shape()).1].concat())
 }
 
 pub(super) fn check_broadcasts(addend: &Operand, out: &Operand) -> Result<()> {
     addend.check_dtype(&[out.dtype()])?;
     let (ours, shape) = (addend.shape(), out.shape());
     ensure!(
-        addend.broadcast_to(shape).is_ok(),
+        addend.broadcasted(shape).is_ok(),
         addend.name(),
         "has shape {ours:?}, which does not broadcast to {shape:?}"
     );
@@ -139,7 +139,7 @@ fn product(
 ) -> Result<Product> {
     let mut product = Product::of([Some(a), Some(b), Some(out), None, c]);
     let (a, b, out) = (spread(&a.1, trans_a, &out.1)?, spread(&b.1, trans_b, &out.1)?, out.1);
-    let c = c.map(|c| c.1.broadcast_to(out.shape())).transpose()?;
+    let c = c.map(|c| c.1.broadcasted(out.shape())).transpose()?;
     let along = |dim: usize, left: isize, right: isize| {
         let residual = c.map_or(0, |c| c.strides()[dim]);
         Digit::new(

@@ -10,9 +10,9 @@ use super::{
     geometry::Geometry,
     product::five_strides,
 };
-use crate::{Activation, Core, Operand, operator};
+use crate::{Activation, Core, Operand, built_in};
 
-operator! {
+built_in! {
     /// `activation(Σ input·weight + bias)`, summed over all but the first dimension of each.
     pub struct InnerProduct: Core in inner_product {
         /// Floats, N × C × up to 3 spatial dimensions.
@@ -29,8 +29,8 @@ operator! {
     }
 }
 
-operator! {
-    /// The gradients of `inner_product`.
+built_in! {
+    /// The gradients of `inner_product`: `grad_input = grad_output·weight`, `grad_weight = grad_outputᵀ·input` and `grad_bias = Σ grad_output`.
     pub struct InnerProductBackward: Core in inner_product_backward {
         /// The gradient of `out` before the activation.
         grad_output: Input,

@@ -8,36 +8,29 @@ use crate::Activation;
 impl Geometry {
     /// Calls `term(wide, weight, narrow)` with the offsets of each pair of elements that a weight joins. Padding has none.
     fn each_term(&self, mut term: impl FnMut(usize, usize, usize)) {
-        // For each dimension in turn, the offsets within a channel.
-        let places = self.axes.iter().fold(vec![[0; 3]], |places, axis| {
+        let [depths, heights, widths] = self.axes.map(|axis| {
             let pairs = (0..axis.narrow).flat_map(|window| (0..axis.kernel).map(move |tap| (window, tap)));
-            let inside = pairs.filter_map(|(window, tap)| {
+            Vec::from_iter(pairs.filter_map(|(window, tap)| {
                 let place = (window * axis.stride + tap * axis.dilation).checked_sub(axis.begin)?;
                 (place < axis.wide).then_some([place, tap, window])
-            });
-            let inside: Vec<_> = inside.collect();
-            let joined = |[a, b, c]: [usize; 3]| {
-                inside.iter().map(move |[place, tap, window]| {
-                    [a * axis.wide + place, b * axis.kernel + tap, c * axis.narrow + window]
-                })
-            };
-            places.into_iter().flat_map(joined).collect()
+            }))
         });
-        let [wide, kernel, narrow] = self
-            .axes
-            .iter()
-            .fold([1; 3], |[a, b, c], axis| [a * axis.wide, b * axis.kernel, c * axis.narrow]);
+        // The offsets so far, and one more dimension's.
+        let further = |[a, b, c]: [usize; 3], dim: usize, &[place, tap, window]: &[usize; 3]| {
+            let axis = &self.axes[dim];
+            [a * axis.wide + place, b * axis.kernel + tap, c * axis.narrow + window]
+        };
         for group in 0..self.batch * self.groups {
             for (filter, channel) in
                 (0..self.narrow).flat_map(|filter| (0..self.wide).map(move |channel| (filter, channel)))
             {
                 let weight = (group % self.groups * self.narrow + filter) * self.wide + channel;
-                let firsts = [
-                    (group * self.wide + channel) * wide,
-                    weight * kernel,
-                    (group * self.narrow + filter) * narrow,
-                ];
-                places.iter().for_each(|[a, b, c]| term(firsts[0] + a, firsts[1] + b, firsts[2] + c));
+                let firsts = [group * self.wide + channel, weight, group * self.narrow + filter];
+                for planes in depths.iter().map(|it| further(firsts, 0, it)) {
+                    for rows in heights.iter().map(|it| further(planes, 1, it)) {
+                        widths.iter().map(|it| further(rows, 2, it)).for_each(|[a, b, c]| term(a, b, c));
+                    }
+                }
             }
         }
     }

@@ -7,14 +7,13 @@ use super::{
     network::{Network, Parameters, Record},
 };
 use crate::{
-    Front, Ints, Operand, Planner,
+    Front, Operand, Planner, built_in,
     elementwise::BinaryAlgorithm,
-    operator,
-    ops::{ConvBackward, Gemm, conv_backward},
+    ops::{ConvBackward, Gemm},
 };
 
-operator! {
-    /// The gradients of `rnn`.
+built_in! {
+    /// The gradients of `rnn`, by the chain rule from the last step back to the first. Those of the parameters are sums over all steps.
     pub struct RnnBackward: Front in rnn_backward {
         /// The gradient of `out`.
         grad_output: Input,
@@ -154,14 +153,11 @@ fn gradients(
     [dy, x, weight]: [Operand; 3],
     [dx, dw, db]: [Option<Operand>; 3],
 ) -> Result<()> {
-    let (lying, [zero, one]) =
-        (|sequence: Operand| sequence.permute(&[1, 2, 0]), [0, 1].map(|it| Ints::from_iter([it])));
+    let lying = |sequence: Operand| sequence.permute(&[1, 2, 0]);
     let (dx, dw) = (dx.map(lying).transpose()?, dw.map(|dw| dw.unsqueeze(2)).transpose()?);
-    let (dy, x, weight, mask) =
-        (lying(dy)?, lying(x)?, weight.unsqueeze(2)?, [dx, dw, db].map(|it| it.is_some()));
-    planner.call::<ConvBackward>(conv_backward::Problem::new(
-        dy, x, weight, one, zero, zero, one, 1, mask, dx, dw, db,
-    ))
+    let problem = ConvBackward::problem(lying(dy)?, lying(x)?, weight.unsqueeze(2)?);
+    let mask = [dx, dw, db].map(|it| it.is_some());
+    planner.call::<ConvBackward>(problem.output_mask(mask).grad_input(dx).grad_weight(dw).grad_bias(db))
 }
 
 impl Network {

@@ -5,12 +5,13 @@ use polyop_handle::{Layout, Result};
 use super::{
     Gates, Recurrence, RnnCell, RnnDirection,
     network::{Network, Parameters, Record},
-    recurrence,
 };
-use crate::{Front, Operand, Planner, elementwise::BinaryAlgorithm, operator, ops::Gemm};
+use crate::{Front, Operand, Planner, built_in, elementwise::BinaryAlgorithm, ops::Gemm};
 
-operator! {
+built_in! {
     /// Recurrent layers, each of which takes the output of the one before.
+    ///
+    /// A step is `h′ = cell(W_ih·x + b_ih, W_hh·h + b_hh, h)`, and its output is `h′`. `lstm` and `gru` give their cells' formulas.
     pub struct Rnn: Front in rnn {
         /// Floats, T × N × features.
         input: Input,
@@ -131,17 +132,8 @@ impl Network {
         planner.multiply([input, w_ih.permute(&[1, 0])?], b_ih, self.by_turns(pass, record.products[0])?)?;
         if planner.has_kernel::<Recurrence>() && self.stages().len() == 1 {
             let ([x, h], goes_left) = (record.products, self.goes_left(pass));
-            return planner.call::<Recurrence>(recurrence::Problem::new(
-                x,
-                w_hh,
-                b_hh,
-                self.lengths,
-                record.states,
-                self.cell,
-                goes_left,
-                h,
-                out,
-            ));
+            let problem = Recurrence::problem(x, w_hh, record.states, self.cell, goes_left).bias(b_hh);
+            return planner.call::<Recurrence>(problem.lengths(self.lengths).of_state(h).out(out));
         }
         planner.scope(|planner| {
             // Many rows would otherwise have a plain weight transposed at each turn.

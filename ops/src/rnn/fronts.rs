@@ -3,7 +3,7 @@
 use polyop_handle::{Error, Layout, Result, ensure};
 
 use super::{RnnCell, RnnDirection, network::Network};
-use crate::{Front, Operand, Planner, operator, ops::Gemm};
+use crate::{Front, Operand, Planner, built_in, ops::Gemm};
 
 /// The arguments that all four have, but for the states.
 struct Layers<'a> {
@@ -73,7 +73,7 @@ impl Layers<'_> {
 
 macro_rules! layers {
     ($(#[doc = $doc:literal])+ $Op:ident in $module:ident, $cell:ident, $Hx:ident$(<$Inner:ident>)? as $hx:expr, $($last:ident),+) => {
-        operator! {
+        built_in! {
             $(#[doc = $doc])+
             pub struct $Op: Front in $module {
                 /// Floats, T × N × features.
@@ -117,21 +117,25 @@ macro_rules! layers {
 }
 
 layers! {
-    /// PyTorch's `lstm`, without projections.
+    /// PyTorch's `lstm`, without projections: `c′ = σ(f)·c + σ(i)·tanh(g)` and `h′ = σ(o)·tanh(c′)`.
+    ///
+    /// `i`, `f`, `g` and `o` are the quarters of `W_ih·x + b_ih + W_hh·h + b_hh`.
     Lstm in lstm, Lstm, List<Input> as Vec::as_slice, h_n, c_n
 }
 
 layers! {
-    /// PyTorch's `gru`.
+    /// PyTorch's `gru`: `h′ = (1 − z)·tanh(a_n + r·b_n) + z·h`, with `r = σ(a_r + b_r)` and `z = σ(a_z + b_z)`.
+    ///
+    /// `a = W_ih·x + b_ih` and `b = W_hh·h + b_hh` have the thirds `r`, `z` and `n`.
     Gru in gru, Gru, Input as std::slice::from_ref, h_n
 }
 
 layers! {
-    /// PyTorch's `rnn_tanh`.
+    /// PyTorch's `rnn_tanh`: `h′ = tanh(W_ih·x + b_ih + W_hh·h + b_hh)`.
     RnnTanh in rnn_tanh, Tanh, Input as std::slice::from_ref, h_n
 }
 
 layers! {
-    /// PyTorch's `rnn_relu`.
+    /// PyTorch's `rnn_relu`: `h′ = max(W_ih·x + b_ih + W_hh·h + b_hh, 0)`.
     RnnRelu in rnn_relu, Relu, Input as std::slice::from_ref, h_n
 }

@@ -4,7 +4,7 @@
 
 use polyop_handle::{DType, Layout, Result, ensure};
 
-use super::{RnnCell, RnnDirection, gates::gates};
+use super::{Gates, RnnCell, RnnDirection, gates::gates};
 use crate::{Operand, Planner, Scalar};
 
 pub(super) struct Network {
@@ -170,19 +170,8 @@ impl Network {
             false => Scalar::counting((self.steps - 1) as f64, -1.0),
         };
         let [dy, later] = [0, 1].map(|at| gradients.map(|both| both[at]));
-        gates::Problem::new(
-            x,
-            h,
-            state,
-            self.lengths,
-            dy,
-            later,
-            self.cell,
-            time,
-            self.steps as i64,
-            next,
-            out,
-        )
+        let problem = Gates::problem(x, h, state, self.cell, time, self.steps as i64).lengths(self.lengths);
+        problem.grad_output(dy).grad_next(later).next(next).out(out)
     }
 
     /// Has the lengths converted for [`Gates`](super::Gates).

@@ -6,10 +6,12 @@ use super::{
     attend::{Attend, attend},
     indexed::check_indices,
 };
-use crate::{Front, Operand, Planner, Scalar, elementwise::broadcast_shapes, operator};
+use crate::{Front, Operand, Planner, Scalar, built_in, elementwise::broadcast_shapes};
 
-operator! {
-    /// PyTorch's `scaled_dot_product_attention`, without dropout. A row whose keys are all hidden gives zeros.
+built_in! {
+    /// PyTorch's `scaled_dot_product_attention`, without dropout: `softmax(scale·query·keyᵀ + attn_mask)·value`.
+    ///
+    /// A row whose keys are all hidden gives zeros.
     pub struct ScaledDotProductAttention: Front in scaled_dot_product_attention {
         /// Floats, … × H × L × D. Dimensions before the last two broadcast.
         query: Input,
@@ -33,8 +35,10 @@ operator! {
     }
 }
 
-operator! {
-    /// Attention of one new token of each sequence, over keys and values in blocks of a cache.
+built_in! {
+    /// `softmax(scale·query·keyᵀ)·value` for one new token of each sequence, over keys and values in blocks of a cache.
+    ///
+    /// Key `s` of sequence `b` is `key_cache[block_tables[b, s / block size], s % block size]`.
     pub struct PagedAttention: Front in paged_attention {
         /// Floats, B × H × D.
         query: Input,
@@ -133,7 +137,7 @@ impl Front for ScaledDotProductAttention {
         if let Some(mask) = it.attn_mask {
             mask.check_dtype(&[DType::Bool, DType::F32, dtype])?;
             ensure!(
-                mask.broadcast_to(&scores).is_ok(),
+                mask.broadcasted(&scores).is_ok(),
                 "attn_mask",
                 "has shape {:?}, which does not broadcast to {scores:?}",
                 mask.shape()
@@ -152,10 +156,10 @@ impl Front for ScaledDotProductAttention {
 
         // At least a batch and the heads.
         let batch = [&[1, 1][batch.len().min(2)..], &batch].concat();
-        let spread = |tensor: Operand, last| tensor.broadcast(&with(&batch, last));
+        let spread = |tensor: Operand, last| tensor.broadcast_to(&with(&batch, last));
         let shared_batch = [&batch[..batch.len() - 1], &[shared]].concat();
         let [key, value] = [key, value]
-            .map(|tensor| tensor.broadcast(&with(&shared_batch, [size(&tensor, 1), size(&tensor, 0)])));
+            .map(|tensor| tensor.broadcast_to(&with(&shared_batch, [size(&tensor, 1), size(&tensor, 0)])));
         let mask = it.attn_mask.map(|mask| {
             spread(in_lanes(planner, mask, dtype.accumulator())?, [size(&query, 1), size(&it.key, 1)])
         });
@@ -164,19 +168,8 @@ impl Front for ScaledDotProductAttention {
             scale_or_default(it.scale, size(&it.query, 0)),
             it.attn_mask.is_some_and(|mask| mask.dtype() == DType::Bool),
         );
-        let problem = attend::Problem::new(
-            query?,
-            key?,
-            value?,
-            mask.transpose()?,
-            None,
-            None,
-            scale,
-            it.is_causal,
-            has_flags,
-            out?,
-        );
-        add_batches(planner, problem)
+        let problem = Attend::problem(query?, key?, value?, scale, it.is_causal, has_flags);
+        add_batches(planner, problem.mask(mask.transpose()?).out(out?))
     }
 }
 
@@ -189,7 +182,10 @@ fn in_lanes(planner: &mut Planner<'_>, mask: Operand, dtype: DType) -> Result<Op
     planner.as_contiguous(repeated.try_fold(mask, |mask, dim| mask.slice(dim, 0..1, 1))?, dtype)
 }
 
-/// Takes all but the last dimension of the batch an index at a time.
+/// Each is a step of the plan.
+const MOST_CALLS: usize = 1 << 14;
+
+/// Takes all but the largest dimension of the batch an index at a time.
 fn add_batches(planner: &mut Planner<'_>, mut it: attend::Problem) -> Result<()> {
     if it.out.rank() == 4 {
         let shared = it.key.shape()[1];
@@ -198,12 +194,20 @@ fn add_batches(planner: &mut Planner<'_>, mut it: attend::Problem) -> Result<()>
         }
         return planner.call::<Attend>(it);
     }
-    (0..it.out.shape()[0]).try_for_each(|index| {
+    let batch = &it.out.shape()[..it.out.rank() - 3];
+    if batch.iter().product::<usize>() / batch.iter().max().unwrap_or(&1) > MOST_CALLS {
+        let complaint = format_args!(
+            "has the batch {batch:?}, but all its sizes except the largest may multiply to {MOST_CALLS} at most"
+        );
+        return Err(Error::unsupported("out", complaint));
+    }
+    let dim = usize::from(batch[1] < batch[0]);
+    (0..batch[dim]).try_for_each(|index| {
         let mut one = it.clone();
         for tensor in
             [&mut one.query, &mut one.key, &mut one.value, &mut one.out].into_iter().chain(&mut one.mask)
         {
-            *tensor = tensor.select(0, index)?;
+            *tensor = tensor.select(dim, index)?;
         }
         add_batches(planner, one)
     })
@@ -230,17 +234,7 @@ impl Front for PagedAttention {
         let [query, out] = [query, it.out].map(|tensor| tensor.unsqueeze(2)?.unflatten(1, shared));
         let [keys, values] = [keys, values].map(|cache| cache.permute(&[0, 2, 1, 3]));
         let scale = scale_or_default(it.scale, features);
-        planner.call::<Attend>(attend::Problem::new(
-            query?,
-            keys?,
-            values?,
-            None,
-            Some(tables),
-            Some(it.lengths),
-            scale,
-            false,
-            false,
-            out?,
-        ))
+        let problem = Attend::problem(query?, keys?, values?, scale, false, false);
+        planner.call::<Attend>(problem.tables(tables).lengths(it.lengths).out(out?))
     }
 }

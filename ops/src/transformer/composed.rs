@@ -3,13 +3,12 @@
 use polyop_handle::{Layout, Result, ensure};
 
 use crate::{
-    Activation, Core, Front, Ints, Planner,
+    Activation, Core, Front, Ints, Planner, built_in,
     elementwise::BinaryAlgorithm,
-    operator,
-    ops::{Eltwise, Normalization, RmsNorm, Softmax, eltwise, rms_norm, softmax},
+    ops::{Eltwise, Normalization, RmsNorm, Softmax},
 };
 
-operator! {
+built_in! {
     /// `sum = input + residual`, and `out = rms_norm(sum)` over the last dimension.
     pub struct AddRmsNorm: Front in add_rms_norm {
         /// Floats.
@@ -28,7 +27,7 @@ operator! {
     }
 }
 
-operator! {
+built_in! {
     /// `silu(first half) · second half` of the last dimension.
     pub struct SiluAndMul: Front in silu_and_mul {
         /// Floats, … × 2·D.
@@ -39,7 +38,7 @@ operator! {
     }
 }
 
-operator! {
+built_in! {
     /// Softmax along the last dimension, in which row `q` sees the keys up to `K − Q + q`, and the others get 0.
     pub struct CausalSoftmax: Front in causal_softmax {
         /// Floats, … × Q × K, with Q at most K.
@@ -50,7 +49,7 @@ operator! {
     }
 }
 
-operator! {
+crate::operator! {
     /// The first step of `causal_softmax`, which alone calls it: −∞ for each key that a row does not see.
     pub struct HideFuture: Core in hide_future {
         /// … × Q × K.
@@ -69,7 +68,7 @@ impl Front for AddRmsNorm {
         ensure!(it.input.rank() > 0, "input", "is a scalar, but must have a dimension");
         it.out.expect_like(&it.input).and_then(|()| it.sum.expect_like(&it.residual))?;
         let last = Ints::from_iter([it.input.shape()[it.input.rank() - 1] as i64]);
-        let normalizing = rms_norm::Problem::new(it.sum, last, Some(it.weight), Some(it.eps), it.out);
+        let normalizing = RmsNorm::problem(it.sum, last).weight(it.weight).eps(it.eps).out(it.out);
         planner.binary(BinaryAlgorithm::Add, [it.residual, it.input], it.sum)?;
         planner.call::<RmsNorm>(normalizing)
     }
@@ -80,17 +79,13 @@ impl Front for SiluAndMul {
 
     fn lower(it: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
         it.input.check_float()?;
-        let (dim, half) = (
-            it.input.rank().saturating_sub(1),
-            it.input.shape().last().filter(|size| size.is_multiple_of(2)).map(|size| size / 2),
-        );
-        ensure!(half.is_some(), "input", "has shape {:?}, whose last size must be even", it.input.shape());
-        let [gate, up] = [0, 1]
-            .map(|index| it.input.slice(dim, index * half.unwrap_or(0)..(index + 1) * half.unwrap_or(0), 1));
-        let (gate, up) = (gate?, up?);
+        let (shape, size) = (it.input.shape(), it.input.shape().last().copied().unwrap_or(1));
+        ensure!(size.is_multiple_of(2), "input", "has shape {shape:?}, whose last size must be even");
+        let half = |range| it.input.slice(shape.len() - 1, range, 1);
+        let (gate, up) = (half(0..size / 2)?, half(size / 2..size)?);
         it.out.expect(gate.dtype(), Layout::contiguous(gate.shape())?)?;
         let gate = if gate.is_dense() { gate } else { planner.copy(gate, it.out).map(|()| it.out)? };
-        planner.call::<Eltwise>(eltwise::Problem::new(gate, Activation::silu(), it.out))?;
+        planner.call::<Eltwise>(Eltwise::problem(gate, Activation::silu()).out(it.out))?;
         planner.binary(BinaryAlgorithm::Mul, [it.out, up], it.out)
     }
 }
@@ -103,8 +98,8 @@ impl Front for CausalSoftmax {
         let fits = it.input.shape().last_chunk().is_some_and(|[queries, keys]| queries <= keys);
         ensure!(fits, "input", "has shape {:?}, but must be … × Q × K, with Q at most K", it.input.shape());
         it.out.expect_like(&it.input)?;
-        planner.call::<HideFuture>(hide_future::Problem::new(it.input, it.out))?;
-        planner.call::<Softmax>(softmax::Problem::new(it.out, -1, false, it.out))
+        planner.call::<HideFuture>(HideFuture::problem(it.input).out(it.out))?;
+        planner.call::<Softmax>(Softmax::problem(it.out).out(it.out))
     }
 }
 

@@ -2,10 +2,10 @@
 
 use polyop_handle::{DType, Error, ErrorKind, Layout, Result, View, ensure};
 
-use crate::{Core, Operand, kinds::State, operator};
+use crate::{Core, Operand, built_in, kinds::State};
 
-operator! {
-    /// PyTorch's `embedding`.
+built_in! {
+    /// PyTorch's `embedding`: `out[…, f] = weight[indices[…], f]`.
     pub struct Embedding: Core in embedding {
         /// Floats, rows × features.
         weight: Input,
@@ -23,8 +23,8 @@ operator! {
     }
 }
 
-operator! {
-    /// Writes new keys and values into the caches of `paged_attention`.
+built_in! {
+    /// Writes new keys and values into the caches of `paged_attention`: `cache[slot / block size, slot % block size] = new[token]`.
     pub struct ReshapeAndCache: Core in reshape_and_cache {
         /// Floats, tokens × KV heads × D.
         key: Input,
@@ -39,8 +39,9 @@ operator! {
     } -> {}
 }
 
-operator! {
-    /// Turns pairs of the first R features of each head by an angle that depends on the token's position.
+built_in! {
+    /// Turns pairs of the first R features of each head by an angle that depends on the token's position:
+    /// `(a, b)` becomes `(a·cos − b·sin, b·cos + a·sin)`.
     pub struct RotaryEmbedding: Core in rotary_embedding {
         /// Floats, tokens × H × D.
         input: Overwritable => out,

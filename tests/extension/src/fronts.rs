@@ -3,10 +3,10 @@
 use polyop::{
     Layout, Result,
     extend::{Front, Planner, ensure, kinds::Scalar, operator},
-    ops::{Copy, copy},
+    ops::Copy,
 };
 
-use crate::axpy::{Axpy, axpy};
+use crate::axpy::Axpy;
 
 operator! {
     /// Copies each tensor, plus `scale` times the one before it.
@@ -29,9 +29,9 @@ impl Front for Chain {
         ensure!(!inputs.is_empty(), "inputs", "is empty");
         let specs: Vec<_> = inputs.iter().map(|input| input.with_layout(input.to_dense())).collect();
         polyop::extend::Operand::expect_list(outputs, "outputs", &specs)?;
-        planner.call::<Copy>(copy::Problem::new(inputs[0], None, outputs[0]))?;
+        planner.call::<Copy>(Copy::problem(inputs[0]).out(outputs[0]))?;
         (1..inputs.len()).try_for_each(|i| {
-            planner.call::<Axpy>(axpy::Problem::new(inputs[i - 1], inputs[i], *scale, outputs[i]))
+            planner.call::<Axpy>(Axpy::problem(inputs[i - 1], inputs[i]).alpha(*scale).out(outputs[i]))
         })
     }
 }
@@ -64,7 +64,7 @@ impl Front for Curvature {
         } else {
             planner.temporary("sum", input.dtype(), layout)?
         };
-        planner.call::<Axpy>(axpy::Problem::new(before?, after?, Scalar::fixed(1.0), sum))?;
-        planner.call::<Axpy>(axpy::Problem::new(middle?, sum, Scalar::fixed(-2.0), problem.out))
+        planner.call::<Axpy>(Axpy::problem(before?, after?).out(sum))?;
+        planner.call::<Axpy>(Axpy::problem(middle?, sum).alpha(Scalar::fixed(-2.0)).out(problem.out))
     }
 }

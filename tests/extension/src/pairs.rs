@@ -2,7 +2,7 @@
 
 use polyop::{
     Config, DType, Error, PoolingAlgorithm, Result,
-    extend::{Axis, Context, Operator},
+    extend::{Context, Operator},
     ops::{Pooling, pooling},
 };
 
@@ -11,11 +11,14 @@ pub struct Pairs<const SOUND: bool>;
 
 impl<const SOUND: bool> Operator<Pooling> for Pairs<SOUND> {
     fn make(problem: &mut pooling::Problem, _: &Config) -> Result<Self> {
-        let geometry = problem.geometry()?;
-        let [depth, height, width] = geometry.axes;
-        let pairs = [Axis::tiled(depth.input, 1), Axis::tiled(height.input, 1), Axis::tiled(width.output, 2)];
-        if geometry.axes != pairs || geometry.algorithm == PoolingAlgorithm::Max || geometry.divisor.is_some()
-        {
+        let is_unpadded =
+            [problem.padding_begin, problem.padding_end].iter().all(|it| it.iter().all(|&it| it == 0));
+        let (shape, kernel) = (problem.input.shape(), problem.kernel);
+        let tiles = matches!(shape, [.., last] if last % 2 == 0) && kernel == problem.strides && is_unpadded;
+        let is_pair =
+            kernel.len() == shape.len() - 2 && kernel.iter().product::<i64>() == 2 && kernel.ends_with(&[2]);
+        let is_plain = problem.divisor.is_none() && problem.dilation.iter().all(|&it| it == 1);
+        if !(tiles && is_pair && is_plain) || problem.algorithm == PoolingAlgorithm::Max {
             return Err(Error::unsupported("kernel", "is not an average of pairs"));
         }
         if problem.input.dtype() != DType::F32 {

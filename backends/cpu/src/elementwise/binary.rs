@@ -35,7 +35,7 @@ impl Operator<ops::Binary> for Binary {
         let (dims, strided) = match Strided::all(machine::isa(config)?, &[&mut it.a, &mut it.b], &layout)? {
             None => (arrange(it)?, Vec::new()),
             Some(strided) => {
-                let [a, b] = [it.a.broadcast_to(layout.shape())?, it.b.broadcast_to(layout.shape())?];
+                let [a, b] = [it.a.broadcasted(layout.shape())?, it.b.broadcasted(layout.shape())?];
                 let (run, outer) = Dim::merged_in_order(layout.outermost_first().rev(), &a, &b);
                 match run.size >= SHORT_RUN.min(layout.len()) {
                     true => ([run].into_iter().chain(outer).collect(), Vec::new()),

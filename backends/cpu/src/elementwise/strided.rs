@@ -30,7 +30,7 @@ impl Strided {
     pub(super) fn all(isa: Isa, inputs: &[&mut Operand], out: &Layout) -> Result<Option<Vec<Self>>> {
         let mut all = Vec::new();
         for input in inputs {
-            let (run, outer) = Dim::merged(&input.broadcast_to(out.shape())?, out);
+            let (run, outer) = Dim::merged(&input.broadcasted(out.shape())?, out);
             let is_stored = simd::storage(isa, input.dtype()) == input.dtype();
             if !is_stored || !(0..=1).contains(&run.from) || input.is_writable() && !input.is_dense() {
                 return Ok(None);

@@ -92,7 +92,14 @@ fn attend() {
             }
             let addend = read_mask_or(starts.z + place * sizes.mask_stride, 0u, 0.0);
             is_seen = select(bitcast<u32>(addend.x) != (SIGN | INFINITY), addend.x != 0.0, sizes.has_flags != 0u);
-            score = score * arguments.scalars.x + select(addend.x, 0.0, sizes.has_flags != 0u);
+            score *= arguments.scalars.x;
+            // To hide a key is to add −∞, which gives NaN with NaN and with +∞.
+            let bits = bitcast<u32>(score);
+            if !is_seen && (bits == INFINITY || is_nan(vec4(score)).x) {
+                is_seen = true;
+                score = bitcast<f32>(bits | 0x400000u);
+            }
+            score += select(addend.x, 0.0, sizes.has_flags != 0u);
             value_rows[thread] = vec2(dot(indices, vec3(sizes.value_outer, sizes.value_head, sizes.value_row)), u32(outer < sizes.blocks));
         }
         scores[thread] = select(LOWEST, score, is_seen);

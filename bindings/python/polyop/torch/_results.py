@@ -56,7 +56,7 @@ def small_dtype(x: Tensor, *parameters: Tensor | None) -> torch.dtype:
     return next((it.dtype for it in parameters if it is not None), x.dtype)
 
 
-@rule(*IN_PLACE, "softplus", "gelu_backward", "silu_backward")
+@rule(*IN_PLACE, "softplus", "hardtanh_backward", "gelu_backward", "silu_backward")
 def elementwise(shapes: Shapes, *args: Any, **_: Any) -> Results:
     tensors = [it for it in args if isinstance(it, Tensor)]
     first = tensors[0]

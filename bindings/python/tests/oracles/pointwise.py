@@ -81,7 +81,7 @@ FRONTS = (
 )
 
 
-@oracle([*FRONTS.split(), "threshold_backward", "gelu_backward", "silu_backward"])
+@oracle([*FRONTS.split(), "threshold_backward", "hardtanh_backward", "gelu_backward", "silu_backward"])
 def draw_front(name, rng):
     shape = any_shape(rng)
     numbers = ["negative_slope", "min_val", "max_val", "alpha", "scale", "input_scale", "beta", "threshold"]

@@ -1,0 +1,10 @@
+let x = View::new(&[0.0_f32, 4.0], &[2, 1])?;
+let dy = View::new(&[1.0_f32, 2.0], &[2, 1])?;
+let mean = View::new(&[2.0_f32], &[1])?;
+let invstd = View::new(&[0.5_f32], &[1])?;
+let sum_dy = View::new(&[4.0_f32], &[1])?;
+let sum_dy_xmu = View::new(&[0.0_f32], &[1])?;
+let count = View::new(&[2_i64, 2], &[2])?;
+let args = BatchNormBackwardElemt::args(&dy, &x, &mean, &invstd, &sum_dy, &sum_dy_xmu, &count);
+let dx = BatchNormBackwardElemt::run(args)?.grad_input;
+assert_eq!(dx.to_vec::<f32>()?, [0.0, 0.5]);

@@ -1,0 +1,26 @@
+//! A number as Make sees it: placed, but with no value yet.
+
+/// A number that is read at each call, such as an epsilon. Make can pass it on, but not see it.
+#[derive(Clone, Copy, Debug)]
+pub struct Scalar {
+    /// Where in the call it is, unless it is fixed.
+    pub(crate) position: Option<usize>,
+    /// What the caller knows it as, unless it is fixed.
+    pub(crate) name: Option<&'static str>,
+    /// Its fixed value, or the one that the problem was written with.
+    pub(crate) value: f64,
+    /// What each turn of a loop adds to a fixed one.
+    pub(crate) advance: f64,
+}
+
+impl Scalar {
+    /// A value that a front chooses once.
+    pub fn fixed(value: f64) -> Self {
+        Self::counting(value, 0.0)
+    }
+
+    /// In a loop of `Planner::repeat`, `first` plus `step` for each turn that has passed.
+    pub(crate) fn counting(first: f64, step: f64) -> Self {
+        Self { position: None, name: None, value: first, advance: step }
+    }
+}

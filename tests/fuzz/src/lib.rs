@@ -1,0 +1,59 @@
+//! What must hold for any input of the parsers. `cargo xtask fuzz` searches for inputs that break it.
+
+#[path = "../../../cli/src/files/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "only the readers are fuzzed")]
+mod files;
+
+use std::{fs, path::PathBuf, sync::LazyLock};
+
+use polyop::{Config, Device, dynamic::Value, registry};
+
+/// A line is refused, or it reads back as it is written, and Make ends on it without a panic.
+pub fn notation(bytes: &[u8]) {
+    let Ok(problem) = registry().parse(&String::from_utf8_lossy(bytes), Device::Cpu) else { return };
+    let made = registry().make(&problem, &Config::new());
+    for line in [&problem].into_iter().chain(made.iter().map(|plan| plan.problem())).map(ToString::to_string)
+    {
+        let again = registry().parse(&line, Device::Cpu).unwrap_or_else(|error| panic!("{line}: {error}"));
+        assert_eq!(again.to_string(), line);
+    }
+}
+
+/// The same for what `polyop run` takes: an operator with `name=value` words, and the bytes of a tensor's file.
+pub fn values(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let mut words = text.split(' ');
+    let Ok(schema) = registry().schema(words.next().unwrap_or_default()) else { return file(bytes) };
+    let Ok(texts) = schema.assign(words) else { return };
+    for (parameter, text) in schema.parameters().iter().zip(texts) {
+        if let Some(Ok(Value::Attribute(attribute))) = text.map(|text| parameter.parse(text)) {
+            let Ok(Value::Attribute(again)) = parameter.parse(&attribute.to_string()) else {
+                panic!("{attribute}")
+            };
+            assert_eq!(again.to_string(), attribute.to_string());
+        }
+    }
+}
+
+fn file(bytes: &[u8]) {
+    static STEM: LazyLock<PathBuf> =
+        LazyLock::new(|| std::env::temp_dir().join(format!("polyop-fuzz-{}", std::process::id())));
+    let path = STEM.with_extension(if bytes.starts_with(&[0x93]) { "npy" } else { "safetensors" });
+    fs::write(&path, bytes).expect("the temporary folder can be written");
+    for entry in ["", ":x"] {
+        let tensor = files::load(&format!("{}{entry}", path.display()));
+        assert!(tensor.iter().all(|it| it.size_in_bytes() <= bytes.len()), "it is larger than its file");
+    }
+    fs::remove_file(path).expect("it was just written");
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_the_fuzzer_found_stays_fixed() {
+        for line in include_str!("../found.txt").lines() {
+            super::notation(line.as_bytes());
+            super::values(line.as_bytes());
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The benchmarks, and their peers.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::{cargo, command, python::Environment, root, run};
+
+pub(crate) fn alone() -> Result<()> {
+    cargo("bench --bench overhead --bench cores")?;
+    ["workloads", "others"].into_iter().try_for_each(|file| {
+        cargo(&format!("run --release --package polyop-cli -- bench --file benches/{file}.txt"))
+    })
+}
+
+/// The library that `DNNL_LIBRARY` names, or else conda-forge's OpenMP build.
+fn onednn() -> Result<PathBuf> {
+    if let Some(library) = std::env::var_os("DNNL_LIBRARY") {
+        return Ok(library.into());
+    }
+    let prefix = root().join("target/onednn");
+    let library = prefix.join("lib").join(format!("libdnnl{}", std::env::consts::DLL_SUFFIX));
+    if !library.exists() {
+        run(command("micromamba", "create --quiet --yes --channel conda-forge onednn=3.*=omp* --prefix")
+            .arg(prefix))
+        .context("oneDNN 3 is needed: install micromamba, or set DNNL_LIBRARY to the library's path")?;
+    }
+    Ok(library)
+}
+
+pub(crate) fn peers(options: &[&str]) -> Result<()> {
+    let environment = Environment::with(&["numpy", "onnx", "onnxruntime", "timm", "torch"])?;
+    environment.install_polyop("--release")?;
+    run(environment.python("-m benches.peers").args(options).env("DNNL_LIBRARY", onednn()?))
+}
+
+pub(crate) fn models() -> Result<()> {
+    let environment = Environment::with(&["onnx", "onnxruntime", "timm", "torch", "transformers"])?;
+    environment.install_polyop("--release")?;
+    cargo("build --release --locked --package polyop-models")?;
+    run(&mut environment.python("-m benches.peers.models"))
+}

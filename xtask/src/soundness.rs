@@ -1,0 +1,36 @@
+//! Conformance and the API's tests under tools that watch every access to memory.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{command, run};
+
+const EXAMPLE: &str = "run --locked --package polyop-conformance --example cpu";
+
+/// valgrind has no AVX-512, and so runs the kernels of AVX2 or NEON.
+pub(crate) fn valgrind() -> Result<()> {
+    command("valgrind", "--version").output().context("valgrind is needed")?;
+    let runner = "target.'cfg(unix)'.runner='valgrind --quiet --error-exitcode=1 --fair-sched=yes --partial-loads-ok=no'";
+    run(command("cargo", EXAMPLE).args(["--config", runner]).env("POLYOP_BUILD_WITHOUT_AVX512", "1"))
+}
+
+pub(crate) fn miri() -> Result<()> {
+    run(&mut command("cargo", "+nightly miri setup"))
+        .context("Miri is needed: rustup +nightly component add miri rust-src")?;
+    let miri = |arguments: &str| {
+        let mut cargo = command("cargo", &format!("+nightly miri {arguments}"));
+        // Otherwise it adds errors of its own to `exp` and the like.
+        cargo.env("MIRIFLAGS", "-Zmiri-deterministic-floats");
+        cargo
+    };
+    run(&mut miri("test --locked --no-default-features --test api"))?;
+    // Drawing the problems there would take longer than running them does.
+    run(miri(EXAMPLE).arg("--").args(tiny_problems()?.lines()))
+}
+
+/// One on each line, for every operator.
+pub(crate) fn tiny_problems() -> Result<String> {
+    let output =
+        command("cargo", &format!("{EXAMPLE} -- --tiny")).env("POLYOP_BUILD_WITHOUT_AVX512", "1").output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
