@@ -15,6 +15,9 @@ ROOT = Path(__file__).resolve().parent.parent
 # One macro makes every operator's module. This one stands in full for the others, which show their fields.
 SAMPLE = "native_batch_norm"
 
+# Those of another crate, and the macros, whose bodies are no interface.
+ONLY_NAMED = ("f16", "bf16", "operator", "ensure")
+
 
 def plain(markup: str) -> str:
     markup = re.sub(r"<summary.*?</summary>|ⓘ", "", markup).replace('<div class="where">', " ")
@@ -23,7 +26,7 @@ def plain(markup: str) -> str:
 
 def rust_item(page: str, is_brief: bool) -> Iterator[str]:
     yield from map(plain, re.findall(r'<pre class="rust item-decl">(.*?)</pre>', page, re.DOTALL))
-    for name, section in re.findall(r'<h2 id="([\w-]+)"(.*?)(?=<h2 id="[\w-]+" class=|$)', page, re.DOTALL):
+    for name, section in re.findall(r'<h2 id="([^"]+)"(.*?)(?=<h2 id="[^"]+" class=|$)', page, re.DOTALL):
         for level, markup in re.findall(r'<h([34]) class="code-header">(.*?)</h\1>', section, re.DOTALL):
             line = plain(markup)
             if name == "implementations":
@@ -46,7 +49,8 @@ def rust() -> Iterator[str]:
         is_brief = modules[:1] == ("ops",) and SAMPLE not in modules and name != "NativeBatchNorm"
         if "Redirecting to" not in page and not (is_brief and name in ("Args", "Operands")):
             yield "::".join(["polyop", *modules, name])
-            yield from (f"    {line}" for line in rust_item(page, is_brief))
+            if name not in ONLY_NAMED:
+                yield from (f"    {line}" for line in rust_item(page, is_brief))
 
 
 def python_item(node: ast.stmt, indent: str) -> Iterator[str]:
@@ -69,8 +73,12 @@ def python() -> Iterator[str]:
     """From the source and the stubs, which the tests compare with the native module."""
     package = ROOT / "bindings/python/polyop"
     for module, folder in [("polyop", package), ("polyop.torch", package / "torch")]:
-        nodes = [it for path in sorted(folder.glob("_*.py*")) for it in ast.parse(path.read_text("utf-8")).body]
-        listed = [it.value for it in nodes if isinstance(it, ast.Assign) and "__all__" in ast.unparse(it.targets[0])]
+        nodes = [
+            it for path in sorted(folder.glob("_*.py*")) for it in ast.parse(path.read_text("utf-8")).body
+        ]
+        listed = [
+            it.value for it in nodes if isinstance(it, ast.Assign) and "__all__" in ast.unparse(it.targets[0])
+        ]
         yield module
         for name in ast.literal_eval(listed[0]):
             found = next((it for it in nodes if getattr(it, "name", None) == name), None)
@@ -112,7 +120,9 @@ def main() -> None:
         path, current = ROOT / f"api/{name}.txt", list(parts[name]())
         if options.write:
             path.write_text("".join(f"{line}\n" for line in current), "utf-8")
-        if changes := list(difflib.unified_diff(path.read_text("utf-8").splitlines(), current, n=1, lineterm="")):
+        if changes := list(
+            difflib.unified_diff(path.read_text("utf-8").splitlines(), current, n=1, lineterm="")
+        ):
             advice = "A line that goes may break programs. If none does, run `cargo xtask api`."
             sys.exit("\n".join([*changes[2:], f"api/{name}.txt differs. {advice}"]))
 

@@ -43,6 +43,7 @@ pub struct DeviceInfo {
 
 impl DeviceInfo {
     /// Describes `device`.
+    #[doc(hidden)]
     pub fn new(device: Device, description: String) -> Self {
         Self { device, description }
     }

@@ -2,7 +2,7 @@
 
 
 class Error(Exception):
-    """A refusal. It wrote nothing, unless an index was out of range, a GPU failed or scratch memory ran out."""
+    """A refusal. It wrote nothing, unless an index was bad, a GPU failed or scratch memory ran out."""
 
     __module__ = "polyop"
 

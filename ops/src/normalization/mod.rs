@@ -48,11 +48,13 @@ crate::choice! {
 impl NormalizationKind {
     /// Whether equal values with an epsilon of 0 get an invstd of 0, and not of ∞. PyTorch's batch norm alone does that, and
     /// its instance norm is a batch norm.
+    #[doc(hidden)]
     pub fn spares_equal_values(self) -> bool {
         matches!(self, Self::Batch | Self::Instance)
     }
 
     /// Whether the statistics can be other than the input's own.
+    #[doc(hidden)]
     pub fn has_moving_statistics(self) -> bool {
         matches!(self, Self::Batch | Self::Instance)
     }

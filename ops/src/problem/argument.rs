@@ -5,7 +5,7 @@ use polyop_handle::{MAX_RANK, Result, TensorSpec};
 use super::{Operand, Place, Scalar};
 use crate::{Access, Attribute, Parameter, Schema, Type, Value};
 
-/// One argument of a [`Problem`].
+/// One argument of a [`Problem`](super::Problem).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 #[allow(clippy::large_enum_variant, reason = "tensors are the usual case, and are read at each call")]

@@ -70,6 +70,7 @@ pub type UnitGradient<R> = Unit<R>;
 impl RnnCell {
     /// The rows of a weight for each hidden unit.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn gates(self) -> usize {
         match self {
             Lstm => 4,
@@ -108,6 +109,7 @@ impl RnnCell {
 
     /// The next state. In place of `c`, a GRU has its reset gate times `h`.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn step<R: Gate>(self, unit: Unit<R>) -> [R; 2] {
         let ([a, b, candidate, output], [h, c]) = (self.opened(unit), unit.state);
         match self {
@@ -119,6 +121,7 @@ impl RnnCell {
 
     /// From the gradient of the next state.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn gradient<R: Gate>(self, unit: Unit<R>, [dh, dc]: [R; 2]) -> UnitGradient<R> {
         let ([a, b, candidate, output], [h, c], [zero, one]) =
             (self.opened(unit), unit.state, [R::of(0.0), R::of(1.0)]);
