@@ -207,10 +207,6 @@ impl Expected {
     fn new(case: &Case, registry: &Registry, inputs: &Tensors) -> Result<Vec<Self>> {
         let (problem, reference) = (&case.problem, inputs.after_reference(registry)?);
         let operands = || problem.arguments().iter().flat_map(|argument| argument.operands());
-        // A tolerance may count rows or channels, of which an empty tensor can have any number.
-        let places =
-            |shape: &[usize]| shape.iter().fold(1, |all: usize, &size| all.saturating_mul(size.max(1)));
-        operands().try_for_each(|operand| check_room(places(operand.shape()), 2))?;
         let accumulator = operands().next().map_or(DType::F32, |first| first.dtype().accumulator());
         let written = problem
             .schema()
@@ -225,7 +221,15 @@ impl Expected {
                 .overwritten_by()
                 .map_or(name, |result| problem.schema().parameters()[result].name());
             let (spacing, rounding) = (dtype.is_float().then(|| precision(dtype)), precision(accumulator).0);
-            let tolerance = case.family.tolerance(registry, inputs, result, &values)?;
+            let tolerance = if values.is_empty() {
+                Tolerance::Exact
+            } else {
+                // It may count rows or channels, of which an empty tensor can have any number.
+                let places =
+                    |shape: &[usize]| shape.iter().map(|&it| it.max(1)).fold(1, usize::saturating_mul);
+                operands().try_for_each(|operand| check_room(places(operand.shape()), 2))?;
+                case.family.tolerance(registry, inputs, result, &values)?
+            };
             Ok(Self { name, values, tolerance, spacing, rounding })
         });
         expected.collect()
