@@ -5,7 +5,7 @@ use std::sync::Arc;
 use polyop::{Call, Config, DType, ErrorKind, Handle, Result, Tensor, Threads, ops::MaxPool1d};
 use rayon::prelude::*;
 
-use crate::counting;
+use crate::{counting, or_under_miri};
 
 /// Reversed, so that it is staged through the workspace. Its maxima are `first`, `first − 2`…
 fn reversed(len: usize) -> Tensor {
@@ -40,24 +40,31 @@ fn tasks_of_the_callers_pool_share_a_handle_without_mixing_their_scratch() -> Re
         let mut handle = Handle::new();
         handle.set_stream(Threads::new(Arc::clone(&pool)));
         if supplied {
-            handle.set_workspace(Tensor::zeros(DType::U8, &[1 << 20])?)?;
+            handle.set_workspace(Tensor::zeros(DType::U8, &[or_under_miri(1 << 20, 1 << 14)])?)?;
         }
         let pooled = |task: usize| {
-            MaxPool1d::run_with(&handle, &Config::new(), MaxPool1d::args(&reversed(100_000 + 2 * task), 2))
+            MaxPool1d::run_with(
+                &handle,
+                &Config::new(),
+                MaxPool1d::args(&reversed(or_under_miri(100_000, 40) + 2 * task), 2),
+            )
         };
-        assert!(pool.install(|| (0..200).into_par_iter().all(|task| is_pooled(&pooled(task).unwrap().out))));
+        assert!(pool.install(|| {
+            (0..or_under_miri(200, 6)).into_par_iter().all(|task| is_pooled(&pooled(task).unwrap().out))
+        }));
     }
     Ok(())
 }
 
 #[test]
 fn threads_share_an_instance() -> Result<()> {
-    let x = reversed(200_000);
+    let x = reversed(or_under_miri(200_000, 40));
     let instance = MaxPool1d::make(MaxPool1d::args(&x, 2))?;
     std::thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
-                (0..20).for_each(|_| assert!(is_pooled(&instance.run(MaxPool1d::args(&x, 2)).unwrap().out)))
+                (0..or_under_miri(20, 2))
+                    .for_each(|_| assert!(is_pooled(&instance.run(MaxPool1d::args(&x, 2)).unwrap().out)))
             });
         }
     });

@@ -1,6 +1,6 @@
 //! Views are checked when they are built.
 
-use polyop::{DType, Device, ErrorKind, Layout, Result, Tensor, View, ViewMut, memory::Buffer};
+use polyop::{DType, Device, Layout, Result, Tensor, View, ViewMut, memory::Buffer};
 
 use crate::counting;
 
@@ -33,7 +33,9 @@ fn sizes_that_overflow_or_exceed_memory_are_errors() {
     assert!(Layout::contiguous(&[0, 1 << 40, 1 << 40]).is_err());
     assert!(Layout::contiguous(&[1; 9]).is_err());
     assert!(Layout::new(&[3], &[isize::MIN]).is_err());
-    assert_eq!(Tensor::zeros(DType::F64, &[1 << 55]).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    // Miri stops at an allocation that fails.
+    #[cfg(not(miri))]
+    assert_eq!(Tensor::zeros(DType::F64, &[1 << 55]).unwrap_err().kind(), polyop::ErrorKind::OutOfMemory);
 }
 
 #[test]
@@ -55,7 +57,7 @@ fn rearranged_views_see_the_right_elements() -> Result<()> {
 #[test]
 fn what_a_layout_says_of_itself_holds_for_its_offsets() -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(1);
-    for _ in 0..20_000 {
+    for _ in 0..crate::or_under_miri(20_000, 100) {
         let (shape, strides): (Vec<_>, Vec<_>) =
             (0..rng.usize(0..4)).map(|_| (rng.usize(0..4), rng.isize(-3..10))).unzip();
         let layout = Layout::new(&shape, &strides)?;

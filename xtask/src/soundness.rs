@@ -16,15 +16,17 @@ pub(crate) fn valgrind() -> Result<()> {
 pub(crate) fn miri() -> Result<()> {
     run(&mut command("cargo", "+nightly miri setup"))
         .context("Miri is needed: rustup +nightly component add miri rust-src")?;
-    let miri = |arguments: &str| {
+    let miri = |arguments: &str, flags: &str| {
         let mut cargo = command("cargo", &format!("+nightly miri {arguments}"));
         // Otherwise it adds errors of its own to `exp` and the like.
-        cargo.env("MIRIFLAGS", "-Zmiri-deterministic-floats");
+        cargo.env("MIRIFLAGS", format!("-Zmiri-deterministic-floats {flags}"));
         cargo
     };
-    run(&mut miri("test --locked --no-default-features --test api"))?;
+    // These start rayon's threads, which outlive the program and whose queues break Stacked Borrows.
+    let with_rayon = "-Zmiri-tree-borrows -Zmiri-permissive-provenance -Zmiri-ignore-leaks";
+    run(&mut miri("test --locked --no-default-features --test api", with_rayon))?;
     // Drawing the problems there would take longer than running them does.
-    run(miri(EXAMPLE).arg("--").args(tiny_problems()?.lines()))
+    run(miri(EXAMPLE, "").arg("--").args(tiny_problems()?.lines()))
 }
 
 /// One on each line, for every operator.

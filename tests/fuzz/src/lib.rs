@@ -50,7 +50,7 @@ fn file(bytes: &[u8]) {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn what_the_fuzzer_found_stays_fixed() {
+    fn hard_inputs_are_refused_or_made() {
         for line in include_str!("../found.txt").lines() {
             super::notation(line.as_bytes());
             super::values(line.as_bytes());
