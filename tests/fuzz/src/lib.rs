@@ -1,4 +1,6 @@
 //! What must hold for any input of the parsers. `cargo xtask fuzz` searches for inputs that break it.
+// It borrows a file of another package, so there is nothing to build once it is packaged.
+#![cfg(any(test, feature = "libfuzzer"))]
 
 #[path = "../../../cli/src/files/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "only the readers are fuzzed")]
