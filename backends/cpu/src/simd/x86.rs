@@ -149,6 +149,7 @@ impl Level for Avx512 {
 /// In assembly, since the intrinsic could not be inlined into code that is compiled for CPUs without it.
 #[inline]
 #[target_feature(enable = "avx512f")]
+#[cfg_attr(miri, allow(unused))]
 fn dot_pairs(a: __m512, b: __m512, mut sum: __m512) -> __m512 {
     // SAFETY: it touches only these registers, and plans ask for it only where `has_pairs` found it.
     #[cfg(not(miri))]
@@ -165,6 +166,7 @@ fn dot_pairs(a: __m512, b: __m512, mut sum: __m512) -> __m512 {
 /// The compiler keeps pieces of assembly in order, even empty ones. AVX-512 has registers enough to do without.
 #[inline]
 #[target_feature(enable = "avx")]
+#[cfg_attr(miri, allow(unused))]
 fn in_order(mut value: __m256) -> __m256 {
     // SAFETY: it does nothing.
     #[cfg(not(miri))]
