@@ -10,7 +10,7 @@ use polyop::{
 use polyop_conformance::{Case, configs};
 use polyop_emulator::Model;
 
-use crate::{conform, devices, emulated, everywhere};
+use crate::{conform, devices, emulated, everywhere, share_of};
 
 /// Lines of the benchmarks' workloads: the products, or the others.
 fn workloads(products: bool) -> impl Iterator<Item = &'static str> {
@@ -33,7 +33,7 @@ fn generated(device: Device, cores: bool, seeds: u64) -> impl Iterator<Item = Ca
     };
     let schemas = registry().schemas().into_iter().filter(move |&schema| has_kernel(schema) == cores);
     schemas.flat_map(move |schema| {
-        (0..seeds).map(move |seed| Case::generate(registry(), schema, device, seed).unwrap())
+        share_of(seeds).map(move |seed| Case::generate(registry(), schema, device, seed).unwrap())
     })
 }
 

@@ -20,7 +20,7 @@ use lavapipe::Settings;
 use python::Environment;
 
 const USAGE: &str = "usage: cargo xtask COMMAND
-  test           every test that CI runs, in Rust and in Python
+  test           the tests that CI runs, in Rust and in Python
   test-large     tensors of more than 2^31 elements, in 12 GB of memory
   test-stress    eight threads for a minute, on the CPU and on wgpu
   test-valgrind  conformance of the SIMD kernels, under valgrind
@@ -91,8 +91,17 @@ fn prepare_tests() -> Result<(Environment, Settings)> {
     Ok((environment, settings))
 }
 
+/// Otherwise PyTorch's idle threads spin, wgpu takes backtraces, and glibc gives back memory that the next case needs.
+const THRIFT: [(&str, &str); 4] = [
+    ("OMP_WAIT_POLICY", "passive"),
+    ("RUST_LIB_BACKTRACE", "0"),
+    ("MALLOC_TOP_PAD_", "16777216"),
+    ("MALLOC_MMAP_THRESHOLD_", "33554432"),
+];
+
 fn test() -> Result<()> {
-    let (environment, settings) = prepare_tests()?;
+    let (environment, mut settings) = prepare_tests()?;
+    settings.extend(THRIFT.map(|(name, value)| (name, value.into())));
     run(&mut environment.python("xtask/api.py cli"))?;
     environment.install_built_polyop()?;
     // Neither keeps two cores busy, so they run side by side, and pytest's report comes last.
