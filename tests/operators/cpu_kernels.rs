@@ -86,7 +86,9 @@ fn every_large_layer_has_a_task_for_at_least_half_of_64_threads() {
     let (sender, steps) = mpsc::channel();
     let mut handle = Handle::new();
     handle.set_stream(Threads::imagined(64, move |tasks| _ = sender.send(tasks.len())).unwrap());
-    for line in include_str!("../../benches/workloads.txt").lines().filter(|line| !line.starts_with('#')) {
+    let without_terms = "addmm self=f32:2000 mat1=f32:2000x0 mat2=f32:0x2000";
+    let layers = include_str!("../../benches/workloads.txt").lines().filter(|line| !line.starts_with('#'));
+    for line in layers.chain([without_terms]) {
         let case = Case::new(&registry().parse(line, Device::Cpu).unwrap(), 0).unwrap().tame();
         let work = case.work();
         // The largest would take long, and have smaller twins.

@@ -81,6 +81,8 @@ fn layers_of_several_tiles_match_the_reference_on_the_cpu() {
         "conv input=f32:2x3x99x301 weight=f32:6x1x5x5 strides=1,2 padding_end=3 groups=3",
         "conv input=f32:2x300x20x21:channels_last weight=f32:300x1x9x9 padding_begin=4 groups=300",
         "deconv input=f32:2x40x9x31 weight=f32:40x24x6x6 bias=f32:24 strides=2 padding_begin=1",
+        "deconv input=f32:2x5x9x31 weight=f32:5x21x1x1 bias=f32:21 strides=2 activation=gelu",
+        "deconv input=bf16:2x5x9x9:channels_last weight=bf16:5x530x1x2 bias=bf16:530 strides=3",
     ] {
         conform(everywhere(line).into_iter().filter(|it| it.0.device() == Device::Cpu), 1);
     }

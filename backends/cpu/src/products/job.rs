@@ -76,13 +76,15 @@ const OVERHEAD: f64 = 1200.0;
 
 impl Job {
     pub(super) fn new(product: &Product, setting: &Setting<'_>) -> Self {
+        let has_terms = Digit::count(&product.depth) > 0;
         let leader = if product.tensors[Role::Left].is_some() { Role::Left } else { Role::Right };
+        let leader = if has_terms { leader } else { Role::Out };
         let groups = Digit::innermost_first(&product.groups, Role::Out);
         let [rows, depth] =
             [&product.rows, &product.depth].map(|digits| Digit::innermost_first(digits, leader));
         let plain = Self::arranged(product, setting, [&groups, &rows, &depth, &[product.column]]);
-        if plain.depth == 0 {
-            return plain;
+        if !has_terms {
+            return plain.without_terms();
         }
         let (swapped, blocks) = (plain.clone().swapped(), plain.clone().in_blocks(setting, true));
         let ways = [
@@ -141,6 +143,15 @@ impl Job {
             columns: self.rows,
             ..self
         }
+    }
+
+    /// All that is left is to write the results, in runs as long as the output has.
+    fn without_terms(self) -> Self {
+        let Matrices { rows, columns, .. } = &self.results.out;
+        let mut job = if rows.cost() < columns.cost() { self.swapped() } else { self };
+        let columns = job.columns.clamp(MAX_LANES, 512);
+        job.tile = [4096 / columns, columns];
+        job.costing(Method::Blocks, OVERHEAD)
     }
 
     /// With the cycles of one group, less those of writing it.
