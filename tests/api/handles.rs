@@ -34,6 +34,18 @@ fn a_workspace_of_the_stated_size_is_enough_and_a_smaller_one_is_refused() -> Re
 }
 
 #[test]
+fn an_instance_uses_the_workspace_of_the_handle_that_it_is_given() -> Result<()> {
+    let (x, mut handle) = (reversed(or_under_miri(1000, 40)), Handle::new());
+    let mut instance = MaxPool1d::make(MaxPool1d::args(&x, 2))?;
+    handle.set_workspace(Tensor::zeros(DType::U8, &[1])?)?;
+    instance.set_handle(handle);
+    assert_eq!(instance.run(MaxPool1d::args(&x, 2)).unwrap_err().argument(), "workspace");
+    instance.set_handle(Handle::new());
+    assert!(is_pooled(&instance.run(MaxPool1d::args(&x, 2))?.out));
+    Ok(())
+}
+
+#[test]
 fn tasks_of_the_callers_pool_share_a_handle_without_mixing_their_scratch() -> Result<()> {
     let pool = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(4).build().unwrap());
     for supplied in [false, true] {
