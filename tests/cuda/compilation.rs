@@ -6,7 +6,7 @@ use polyop_cuda::seam::{Source, machine};
 use polyop_gpu::{Variant, variants};
 use rayon::prelude::*;
 
-use crate::nvrtc;
+use crate::{nvrtc, support};
 
 /// The entries of a log of `ptxas -v` whose kernel keeps anything in local memory.
 fn spills(log: &str) -> Vec<&str> {
@@ -24,12 +24,12 @@ fn every_variant_compiles_without_warnings_or_spills() {
         files.entry(source.file.clone()).or_default().push(source);
     }
     // sm_80 takes the same code as sm_90 does, and sm_75 differs only in `intrinsics.cuh`. Some of each file's batches do for them.
-    let architectures = |index: usize| {
-        [(90, 1), (75, 3), (80, usize::MAX)]
-            .into_iter()
-            .filter(move |it| index.is_multiple_of(it.1))
-            .map(|it| it.0)
+    let steps: &[_] = match support::is_quick() {
+        true => &[(90, 3), (75, usize::MAX)],
+        false => &[(90, 1), (75, 3), (80, usize::MAX)],
     };
+    let architectures =
+        |index: usize| steps.iter().filter(move |it| index.is_multiple_of(it.1)).map(|it| it.0);
     let batches = files.values().flat_map(|sources| sources.chunks(16).enumerate());
     let jobs: Vec<_> =
         batches.flat_map(|(index, batch)| architectures(index).map(move |it| (batch, it))).collect();

@@ -1,4 +1,4 @@
-//! What the tests of several folders need: GPUs to run on, and a way to say that there is none.
+//! What the tests of several folders need: GPUs to run on, a way to say that there is none, and how much to run.
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use std::{fmt::Display, io::Write};
@@ -12,6 +12,11 @@ pub fn or_skip<T>(needed: Result<T, impl Display>) -> Option<T> {
         _ = writeln!(std::io::stderr(), "SKIPPED in {test}: {why}. `cargo xtask test` installs what it can.");
     };
     needed.map_err(skip).ok()
+}
+
+/// Whether the longest tests take only a part of their cases, as they do in CI.
+pub fn is_quick() -> bool {
+    std::env::var_os("POLYOP_QUICK_TESTS").is_some()
 }
 
 /// A device as an application would make it, with no optional feature, and its name in polyop.

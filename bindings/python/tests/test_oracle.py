@@ -1,7 +1,6 @@
 """Every operator against PyTorch, which runs in f64 on dense copies."""
 
 import inspect
-import os
 import random
 
 import polyop
@@ -9,7 +8,7 @@ import pytest
 import torch
 from oracles import ORACLES, WIDE, aten, overload
 
-CASES = 32 if "POLYOP_QUICK_TESTS" in os.environ else 80
+CASES = 80
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
 EVERYWHERE = [("cpu", "reference"), *((device, None) for device in polyop.devices())]
 IN_ATEN = [name for name in polyop.ops.__all__ if hasattr(aten, name) and name not in ("copy", "softmax")]
