@@ -14,7 +14,7 @@ pub enum Isa {
     Neon,
     /// AVX2 with FMA and F16C.
     Avx2,
-    /// AVX-512 as on Ice Lake, Zen 4 and later.
+    /// AVX-512 F, BW, DQ and VL, as on Skylake Xeons, Zen 4 and later.
     Avx512,
 }
 

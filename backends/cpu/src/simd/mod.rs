@@ -9,6 +9,8 @@
 mod arithmetic;
 mod halves;
 mod lane;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod level;
 mod loops;
 mod many;
 pub(crate) mod math;
@@ -221,11 +223,11 @@ pub(crate) fn is_present(isa: Isa) -> bool {
     match isa {
         Isa::Fallback => true,
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx2 => fearless_simd::Level::new().as_avx2().is_some(),
+        Isa::Avx2 => <x86::Avx2 as level::Level>::is_present(),
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 => WITH_AVX512 && fearless_simd::Level::new().as_avx512().is_some(),
+        Isa::Avx512 => WITH_AVX512 && <x86::Avx512 as level::Level>::is_present(),
         #[cfg(target_arch = "aarch64")]
-        Isa::Neon => fearless_simd::Level::new().as_neon().is_some(),
+        Isa::Neon => <neon::Neon as level::Level>::is_present(),
         _ => false,
     }
 }
@@ -253,7 +255,7 @@ pub(crate) fn dispatch<W: Generic>(isa: Isa, dtype: DType, work: W) -> W::Output
             #[cfg(target_arch = "x86_64")]
             DType::F16 => {
                 if const { W::WAITS_FOR_MEMORY } {
-                    work.run::<native::Native<fearless_simd::Avx2>, f16>()
+                    work.run::<native::Native<x86::Avx2>, f16>()
                 } else {
                     work.run::<V, f16>()
                 }
@@ -271,11 +273,11 @@ pub(crate) fn dispatch<W: Generic>(isa: Isa, dtype: DType, work: W) -> W::Output
     match isa {
         _ if dtype == DType::F64 => work.run::<Plain<f64, 4>, f64>(),
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx2 => in_f32_lanes::<native::Native<fearless_simd::Avx2>, W>(dtype, work),
+        Isa::Avx2 => in_f32_lanes::<native::Native<x86::Avx2>, W>(dtype, work),
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 if WITH_AVX512 => in_f32_lanes::<native::Native<fearless_simd::Avx512>, W>(dtype, work),
+        Isa::Avx512 if WITH_AVX512 => in_f32_lanes::<native::Native<x86::Avx512>, W>(dtype, work),
         #[cfg(target_arch = "aarch64")]
-        Isa::Neon => in_f32_lanes::<native::Native<fearless_simd::Neon>, W>(dtype, work),
+        Isa::Neon => in_f32_lanes::<native::Native<neon::Neon>, W>(dtype, work),
         _ => work.run::<Plain<f32, MAX_LANES>, f32>(),
     }
 }

@@ -1,22 +1,68 @@
-//! What NEON adds to the portable vectors: 16-bit floats.
+//! The instructions of NEON.
 
 use std::arch::aarch64::*;
 
-use fearless_simd::{Neon, prelude::*};
+use bytemuck::cast;
 
-use super::native::{Level, conversions};
+use super::level::{Level, instructions};
+
+#[derive(Clone, Copy)]
+pub(super) struct Neon;
 
 impl Level for Neon {
     type Floats = float32x4_t;
     type Halves = uint16x4_t;
+    type Mask = uint32x4_t;
 
-    conversions! {
-        max_or_nan(a: Self::f32s, b: Self::f32s) -> Self::f32s = vmaxq_f32(a, b);
-        at_least(value: Self::f32s, bound: Self::f32s) -> Self::f32s = vmaxq_f32(value, bound);
-        at_most(value: Self::f32s, bound: Self::f32s) -> Self::f32s = vminq_f32(value, bound);
-        widen_f16(halves: uint16x4_t) -> Self::f32s = vcvt_f32_f16(vreinterpret_f16_u16(halves));
-        narrow_f16(floats: Self::f32s) -> uint16x4_t = vreinterpret_u16_f16(vcvt_f16_f32(floats));
-        widen_bits(halves: uint16x4_t) -> Self::u32s = vshll_n_u16::<16>(halves);
-        narrow_bits(words: Self::u32s) -> uint16x4_t = vshrn_n_u32::<16>(words);
+    fn is_present() -> bool {
+        std::arch::is_aarch64_feature_detected!("neon")
+    }
+
+    #[inline(always)]
+    fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
+        #[inline]
+        #[target_feature(enable = "neon")]
+        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `dispatch` found this level.
+        unsafe { enabled(kernel) }
+    }
+
+    instructions! {
+        splat(value: f32) = vdupq_n_f32(value);
+        add(a, b) = vaddq_f32(a, b);
+        sub(a, b) = vsubq_f32(a, b);
+        mul(a, b) = vmulq_f32(a, b);
+        div(a, b) = vdivq_f32(a, b);
+        mul_add(a, b, addend) = vfmaq_f32(addend, a, b);
+        sqrt(a) = vsqrtq_f32(a);
+        max_or_nan(a, b) = vmaxq_f32(a, b);
+        at_least(value, bound) = vmaxq_f32(value, bound);
+        at_most(value, bound) = vminq_f32(value, bound);
+        sum(a) -> f32 = vaddvq_f32(a);
+        largest(a) -> f32 = vmaxvq_f32(a);
+
+        is_less(a, b) -> uint32x4_t = vcltq_f32(a, b);
+        is_at_most(a, b) -> uint32x4_t = vcleq_f32(a, b);
+        is_nan(a) -> uint32x4_t = vmvnq_u32(vceqq_f32(a, a));
+        either(a: uint32x4_t, b: uint32x4_t) -> uint32x4_t = vorrq_u32(a, b);
+        select(mask: uint32x4_t, then, otherwise) = vbslq_f32(mask, then, otherwise);
+
+        and(a, b) = cast(vandq_u32(cast(a), cast(b)));
+        or(a, b) = cast(vorrq_u32(cast(a), cast(b)));
+        add_bits(a, b) = cast(vaddq_u32(cast(a), cast(b)));
+        shift_left(a, count: i32) = cast(vshlq_s32(cast(a), vdupq_n_s32(count)));
+        shift_right(a, count: i32) = cast(vshlq_s32(cast(a), vdupq_n_s32(-count)));
+        to_integers(a) = cast(vcvtq_s32_f32(a));
+        to_floats(a) = vcvtq_f32_s32(cast(a));
+
+        deinterleave(a, b) -> [float32x4_t; 2] = [vuzp1q_f32(a, b), vuzp2q_f32(a, b)];
+        interleave(a, b) -> [float32x4_t; 2] = [vzip1q_f32(a, b), vzip2q_f32(a, b)];
+
+        widen_f16(halves: uint16x4_t) = vcvt_f32_f16(vreinterpret_f16_u16(halves));
+        narrow_f16(a) -> uint16x4_t = vreinterpret_u16_f16(vcvt_f16_f32(a));
+        widen_bits(halves: uint16x4_t) = cast(vshll_n_u16::<16>(halves));
+        narrow_bits(a) -> uint16x4_t = vshrn_n_u32::<16>(cast(a));
     }
 }

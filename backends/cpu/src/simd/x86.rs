@@ -1,11 +1,39 @@
-//! What AVX2 and AVX-512 add to the portable vectors: 16-bit floats, partial vectors and streaming stores.
+//! The instructions of AVX2, and of AVX-512 as every Xeon since Skylake has it.
 
 use std::arch::x86_64::*;
 
 use bytemuck::{Pod, cast};
-use fearless_simd::{Avx2, Avx512, prelude::*};
 
-use super::native::{Level, conversions, read_by_copy, write_by_copy};
+use super::level::{Level, instructions, read_by_copy, write_by_copy};
+
+/// Checks for the same features that kernels are compiled with.
+macro_rules! features {
+    ($($feature:tt),*) => {
+        fn is_present() -> bool {
+            $(is_x86_feature_detected!($feature))&&*
+        }
+
+        #[inline(always)]
+        fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
+            #[inline]
+            $(#[target_feature(enable = $feature)])*
+            fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+                kernel()
+            }
+            // SAFETY: `dispatch` found this level.
+            unsafe { enabled(kernel) }
+        }
+    };
+}
+
+/// Combines the eight lanes of a register by an instruction on four.
+macro_rules! reduce {
+    ($combine:ident, $all:expr) => {{
+        let four = $combine(_mm256_castps256_ps128($all), _mm256_extractf128_ps::<1>($all));
+        let two = $combine(four, _mm_movehl_ps(four, four));
+        _mm_cvtss_f32($combine(two, _mm_movehdup_ps(two)))
+    }};
+}
 
 /// # Safety
 /// As for [`Level::stream`]. The CPU must have registers as wide as `R`.
@@ -22,20 +50,31 @@ unsafe fn stream<R: Pod>(register: R, to: *mut R) {
 }
 
 /// For a shuffle of bytes that moves each pair to the upper half of a lane. One with its highest bit set gives 0.
-const fn widening<const N: usize>() -> [u8; N] {
-    let (mut from, mut at) = ([0x80; N], 0);
-    while at < N / 2 {
+const WIDENING: [u8; 32] = {
+    let (mut from, mut at) = ([0x80; 32], 0);
+    while at < 16 {
         from[at / 2 * 4 + 2 + at % 2] = at as u8;
         at += 1;
     }
     from
-}
+};
 
-/// For the inverse.
-const NARROWING: [u8; 64] = {
-    let (mut from, mut at) = ([0; 64], 0);
-    while at < 32 {
-        from[at] = (at / 2 * 4 + 2 + at % 2) as u8;
+/// Of two registers of 16 lanes: their even and their odd lanes, and their lower and their upper halves in turns.
+const SHUFFLES: [[u32; 16]; 4] = {
+    let (mut from, mut at) = ([[0; 16]; 4], 0);
+    while at < 16 {
+        (from[0][at as usize], from[1][at as usize]) = (2 * at, 2 * at + 1);
+        (from[2][at as usize], from[3][at as usize]) = (at / 2 + at % 2 * 16, 8 + at / 2 + at % 2 * 16);
+        at += 1;
+    }
+    from
+};
+
+/// The upper halves of 16 lanes.
+const NARROWING: [u16; 32] = {
+    let (mut from, mut at) = ([0; 32], 0);
+    while at < 16 {
+        from[at] = 2 * at as u16 + 1;
         at += 1;
     }
     from
@@ -48,29 +87,68 @@ fn first_bytes(bytes: usize) -> __m256i {
     _mm256_cmpgt_epi32(_mm256_set1_epi32(bytes as i32), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28))
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Avx2;
+
 impl Level for Avx2 {
     type Floats = __m256;
     type Halves = __m128i;
+    type Mask = __m256;
 
-    conversions! {
-        in_order(value: Self::f32s) -> Self::f32s = in_order(value);
+    features!("avx2", "bmi1", "bmi2", "f16c", "fma", "lzcnt", "popcnt");
+
+    instructions! {
+        splat(value: f32) = _mm256_set1_ps(value);
+        add(a, b) = _mm256_add_ps(a, b);
+        sub(a, b) = _mm256_sub_ps(a, b);
+        mul(a, b) = _mm256_mul_ps(a, b);
+        div(a, b) = _mm256_div_ps(a, b);
+        mul_add(a, b, addend) = _mm256_fmadd_ps(a, b, addend);
+        sqrt(a) = _mm256_sqrt_ps(a);
         // The instruction gives its second operand if either is NaN. All ones are a NaN too.
-        max_or_nan(a: Self::f32s, b: Self::f32s) -> Self::f32s =
-            _mm256_or_ps(_mm256_max_ps(b, a), _mm256_cmp_ps::<_CMP_UNORD_Q>(b, b));
-        at_least(value: Self::f32s, bound: Self::f32s) -> Self::f32s = _mm256_max_ps(bound, value);
-        at_most(value: Self::f32s, bound: Self::f32s) -> Self::f32s = _mm256_min_ps(bound, value);
-        widen_f16(halves: __m128i) -> Self::f32s = _mm256_cvtph_ps(halves);
-        narrow_f16(floats: Self::f32s) -> __m128i = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats);
-        widen_bits(halves: __m128i) -> Self::u32s = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(halves), cast(const { widening::<32>() }));
-        narrow_bits(words: Self::u32s) -> __m128i = {
-            let words = _mm256_srli_epi32::<16>(words);
+        max_or_nan(a, b) = _mm256_or_ps(_mm256_max_ps(b, a), Self::is_nan(b));
+        at_least(value, bound) = _mm256_max_ps(bound, value);
+        at_most(value, bound) = _mm256_min_ps(bound, value);
+        sum(a) -> f32 = reduce!(_mm_add_ps, a);
+        largest(a) -> f32 = reduce!(_mm_max_ps, a);
+
+        is_less(a, b) = _mm256_cmp_ps::<_CMP_LT_OQ>(a, b);
+        is_at_most(a, b) = _mm256_cmp_ps::<_CMP_LE_OQ>(a, b);
+        is_nan(a) = _mm256_cmp_ps::<_CMP_UNORD_Q>(a, a);
+        either(a, b) = _mm256_or_ps(a, b);
+        select(mask, then, otherwise) = _mm256_blendv_ps(otherwise, then, mask);
+
+        and(a, b) = _mm256_and_ps(a, b);
+        or(a, b) = _mm256_or_ps(a, b);
+        add_bits(a, b) = cast(_mm256_add_epi32(cast(a), cast(b)));
+        shift_left(a, count: i32) = cast(_mm256_sllv_epi32(cast(a), _mm256_set1_epi32(count)));
+        shift_right(a, count: i32) = cast(_mm256_srav_epi32(cast(a), _mm256_set1_epi32(count)));
+        to_integers(a) = cast(_mm256_cvttps_epi32(a));
+        to_floats(a) = _mm256_cvtepi32_ps(cast(a));
+
+        // The quick shuffles keep to each half of a register, so a second one sorts the quarters or the halves.
+        deinterleave(a, b) -> [__m256; 2] = [
+            cast(_mm256_permute4x64_pd::<0xd8>(cast(_mm256_shuffle_ps::<0x88>(a, b)))),
+            cast(_mm256_permute4x64_pd::<0xd8>(cast(_mm256_shuffle_ps::<0xdd>(a, b)))),
+        ];
+        interleave(a, b) -> [__m256; 2] = {
+            let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]
+        };
+
+        widen_f16(halves: __m128i) = _mm256_cvtph_ps(halves);
+        narrow_f16(a) -> __m128i = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a);
+        widen_bits(halves: __m128i) = cast(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(halves), cast(WIDENING)));
+        narrow_bits(a) -> __m128i = {
+            let words = _mm256_srli_epi32::<16>(cast(a));
             _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words))
         };
+        in_order(a) = in_order(a);
     }
 
     #[inline(always)]
-    unsafe fn read_part<R: Pod>(self, from: *const u8, bytes: usize) -> R {
-        // SAFETY: `self` proves AVX2, and lanes that are masked off are not read.
+    unsafe fn read_part<R: Pod>(from: *const u8, bytes: usize) -> R {
+        // SAFETY: the CPU has AVX2, and lanes that are masked off are not read.
         unsafe {
             match size_of::<R>() {
                 32 => cast(_mm256_maskload_ps(from.cast(), first_bytes(bytes))),
@@ -80,8 +158,8 @@ impl Level for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn write_part<R: Pod>(self, register: R, to: *mut u8, bytes: usize) {
-        // SAFETY: `self` proves AVX2, and lanes that are masked off are not written.
+    unsafe fn write_part<R: Pod>(register: R, to: *mut u8, bytes: usize) {
+        // SAFETY: the CPU has AVX2, and lanes that are masked off are not written.
         unsafe {
             match size_of::<R>() {
                 32 => _mm256_maskstore_ps(to.cast(), first_bytes(bytes), cast(register)),
@@ -91,33 +169,70 @@ impl Level for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn stream<R: Pod>(self, register: R, to: *mut R) {
-        // SAFETY: `self` proves AVX2, which has both of this level's registers.
+    unsafe fn stream<R: Pod>(register: R, to: *mut R) {
+        // SAFETY: the CPU has AVX2, which has both of this level's registers.
         unsafe { stream(register, to) }
     }
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Avx512;
+
 impl Level for Avx512 {
     type Floats = __m512;
     type Halves = __m256i;
+    type Mask = __mmask16;
     const HAS_PAIRS: bool = true;
     const HAS_MASKS: bool = true;
 
-    conversions! {
-        dot_pairs(a: Self::f32s, b: Self::f32s, addend: Self::f32s) -> Self::f32s = dot_pairs(a, b, addend);
-        max_or_nan(a: Self::f32s, b: Self::f32s) -> Self::f32s =
-            _mm512_mask_max_ps(b, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(b, b), b, a);
-        at_least(value: Self::f32s, bound: Self::f32s) -> Self::f32s = _mm512_max_ps(bound, value);
-        at_most(value: Self::f32s, bound: Self::f32s) -> Self::f32s = _mm512_min_ps(bound, value);
-        widen_f16(halves: __m256i) -> Self::f32s = _mm512_cvtph_ps(halves);
-        narrow_f16(floats: Self::f32s) -> __m256i = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats);
-        widen_bits(halves: __m256i) -> Self::u32s = _mm512_maskz_permutexvar_epi8(0xcccc_cccc_cccc_cccc, cast(const { widening::<64>() }), _mm512_castsi256_si512(halves));
-        narrow_bits(words: Self::u32s) -> __m256i = _mm512_castsi512_si256(_mm512_permutexvar_epi8(cast(NARROWING), words));
+    features!(
+        "avx512bw", "avx512dq", "avx512f", "avx512vl", "avx2", "bmi1", "bmi2", "f16c", "fma", "lzcnt",
+        "popcnt"
+    );
+
+    instructions! {
+        splat(value: f32) = _mm512_set1_ps(value);
+        add(a, b) = _mm512_add_ps(a, b);
+        sub(a, b) = _mm512_sub_ps(a, b);
+        mul(a, b) = _mm512_mul_ps(a, b);
+        div(a, b) = _mm512_div_ps(a, b);
+        mul_add(a, b, addend) = _mm512_fmadd_ps(a, b, addend);
+        sqrt(a) = _mm512_sqrt_ps(a);
+        max_or_nan(a, b) = _mm512_mask_max_ps(b, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(b, b), b, a);
+        at_least(value, bound) = _mm512_max_ps(bound, value);
+        at_most(value, bound) = _mm512_min_ps(bound, value);
+        sum(a) -> f32 = _mm512_reduce_add_ps(a);
+        largest(a) -> f32 = _mm512_reduce_max_ps(a);
+
+        is_less(a, b) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b);
+        is_at_most(a, b) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, b);
+        is_nan(a) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(a, a);
+        either(a: __mmask16, b: __mmask16) -> __mmask16 = _kor_mask16(a, b);
+        select(mask: __mmask16, then, otherwise) = _mm512_mask_blend_ps(mask, otherwise, then);
+
+        and(a, b) = _mm512_and_ps(a, b);
+        or(a, b) = _mm512_or_ps(a, b);
+        add_bits(a, b) = cast(_mm512_add_epi32(cast(a), cast(b)));
+        shift_left(a, count: i32) = cast(_mm512_sllv_epi32(cast(a), _mm512_set1_epi32(count)));
+        shift_right(a, count: i32) = cast(_mm512_srav_epi32(cast(a), _mm512_set1_epi32(count)));
+        to_integers(a) = cast(_mm512_cvttps_epi32(a));
+        to_floats(a) = _mm512_cvtepi32_ps(cast(a));
+
+        deinterleave(a, b) -> [__m512; 2] =
+            [_mm512_permutex2var_ps(a, cast(SHUFFLES[0]), b), _mm512_permutex2var_ps(a, cast(SHUFFLES[1]), b)];
+        interleave(a, b) -> [__m512; 2] =
+            [_mm512_permutex2var_ps(a, cast(SHUFFLES[2]), b), _mm512_permutex2var_ps(a, cast(SHUFFLES[3]), b)];
+
+        widen_f16(halves: __m256i) = _mm512_cvtph_ps(halves);
+        narrow_f16(a) -> __m256i = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a);
+        widen_bits(halves: __m256i) = cast(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(halves)));
+        narrow_bits(a) -> __m256i = _mm512_castsi512_si256(_mm512_permutexvar_epi16(cast(NARROWING), cast(a)));
+        dot_pairs(a, b, addend) = dot_pairs(a, b, addend);
     }
 
     #[inline(always)]
-    unsafe fn read_part<R: Pod>(self, from: *const u8, bytes: usize) -> R {
-        // SAFETY: `self` proves AVX-512 BW and VL, and bytes that are masked off are not read.
+    unsafe fn read_part<R: Pod>(from: *const u8, bytes: usize) -> R {
+        // SAFETY: the CPU has AVX-512 BW and VL, and bytes that are masked off are not read.
         unsafe {
             let mask = _bzhi_u64(u64::MAX, bytes as u32);
             match size_of::<R>() {
@@ -128,9 +243,9 @@ impl Level for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn write_part<R: Pod>(self, register: R, to: *mut u8, bytes: usize) {
+    unsafe fn write_part<R: Pod>(register: R, to: *mut u8, bytes: usize) {
         let mask = (1_u64 << bytes) - 1;
-        // SAFETY: `self` proves AVX-512 BW and VL, and bytes that are masked off are not written.
+        // SAFETY: the CPU has AVX-512 BW and VL, and bytes that are masked off are not written.
         unsafe {
             match size_of::<R>() {
                 32 => _mm256_mask_storeu_epi8(to.cast(), mask as u32, cast(register)),
@@ -140,8 +255,8 @@ impl Level for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn stream<R: Pod>(self, register: R, to: *mut R) {
-        // SAFETY: `self` proves AVX-512.
+    unsafe fn stream<R: Pod>(register: R, to: *mut R) {
+        // SAFETY: the CPU has AVX-512.
         unsafe { stream(register, to) }
     }
 }
