@@ -164,7 +164,9 @@ impl<'a, T: Copy> SpanMut<'a, T> {
 
     #[inline(always)]
     pub(crate) fn fill(self, value: T) {
-        (0..self.len).for_each(|at| self.set(at, value));
+        let first = self.pointer_mut(0, self.len);
+        // SAFETY: these are the span's elements. With a check for each, the loop would not become vectors.
+        (0..self.len).for_each(|at| unsafe { first.add(at).write(value) });
     }
 
     #[inline(always)]

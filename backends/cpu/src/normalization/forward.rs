@@ -161,15 +161,29 @@ fn measure<V: Vector, T: Element>(
 ) {
     let (read, n, count) = (group.reader(x), plan.count() as f64, group.channels.len());
     // Spread over the channel, and off the corners of an image, which padding makes untypical.
-    let samples = [2, 7, 11, 17]
-        .map(|nineteenths| (plan.outer * nineteenths / 19, plan.inner * (19 - nineteenths) / 19));
+    let joined = if plan.has_whole_units() { plan.unit } else { 1 };
+    let samples = [2, 7, 11, 17].map(|nineteenths| {
+        [plan.outer * nineteenths, joined * nineteenths, plan.inner * (19 - nineteenths)].map(|it| it / 19)
+    });
     V::vectorize(
         #[inline(always)]
         || {
-            for (c, center) in centers.iter_mut().enumerate() {
-                let sample = |k: usize| 0.25 * read(samples[k].0, c, samples[k].1);
-                let guess = (sample(0) + sample(1)) + (sample(2) + sample(3));
-                *center = Element::from_f64(if guess.is_finite() { guess } else { 0.0 });
+            let guess = {
+                #[inline(always)]
+                |c: usize| {
+                    let sample = |k: usize| 0.25 * read(samples[k][0], c + samples[k][1], samples[k][2]);
+                    let guess = (sample(0) + sample(1)) + (sample(2) + sample(3));
+                    Element::from_f64(if guess.is_finite() { guess } else { 0.0 })
+                }
+            };
+            if joined == 1 {
+                for (c, center) in centers.iter_mut().enumerate() {
+                    *center = guess(c);
+                }
+            } else {
+                for (unit, centers) in centers.chunks_mut(joined).enumerate() {
+                    centers.fill(guess(unit * joined));
+                }
             }
         },
     );

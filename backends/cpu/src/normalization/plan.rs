@@ -186,6 +186,11 @@ impl Plan {
         self.outer * self.inner
     }
 
+    /// Whether each unit lies in one piece in one tile. Its channels then share a center, and are summed as one run.
+    pub(super) fn has_whole_units(&self) -> bool {
+        self.unit > 1 && self.walk == Walk::Planes && self.outer == 1 && self.plane_parts == 1
+    }
+
     /// The bytes of the two sums for each channel of each part of one group, and of the records.
     pub(super) fn workspace_parts(&self) -> [usize; 2] {
         let parts = if self.reduces && !self.by_rows && self.parts() > 1 { self.parts() } else { 0 };

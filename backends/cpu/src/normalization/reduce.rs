@@ -65,8 +65,21 @@ impl<T: Element, const WITH_DY: bool> Terms<'_, T, WITH_DY> {
         sums: [&mut [f64]; 2],
     ) {
         match plan.walk {
+            Walk::Planes if !WITH_DY && plan.has_whole_units() => self.units::<V>(plan, tile, centers, sums),
             Walk::Planes => self.planes::<V>(plan, tile, centers, sums),
             Walk::Columns => self.columns::<V>(plan, tile, centers, sums),
+        }
+    }
+
+    /// Each channel gets an equal share of its unit's sums.
+    #[inline(always)]
+    fn units<V: Vector>(self, plan: &Plan, tile: &Tile, centers: &[V::Scalar], mut sums: [&mut [f64]; 2]) {
+        for c in (0..centers.len()).step_by(plan.unit) {
+            let run =
+                self.slice(plan.offset(tile.rows.start, tile.channels.start + c, 0), plan.unit * plan.inner);
+            for (sums, total) in sums.iter_mut().zip(run.of_run::<V>(centers[c])) {
+                sums[c..][..plan.unit].fill(total / plan.unit as f64);
+            }
         }
     }
 

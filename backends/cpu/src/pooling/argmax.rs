@@ -7,7 +7,7 @@ use polyop_ops::pooling::Axis;
 
 use super::plan::{Plan, Tile};
 use crate::{
-    simd::{At, Lane, Vector, Winner, find_maxima, unrolled},
+    simd::{At, Lane, Taps, Vector, Winner, find_maxima, unrolled},
     span::{Span, SpanMut},
 };
 
@@ -129,64 +129,90 @@ fn along_rows<V: Vector, T: Element, const EXACT: bool>(
     found: Found<'_, T>,
 ) -> V {
     let mut seen = V::zero();
-    let (lowest, dilation) = (V::splat(Lane::LOWEST), V::splat(Lane::of(width.dilation)));
-    let starts = V::iota() * V::splat(Lane::of(width.stride));
     for (rows, ys, _) in plan.output_sheets::<V::Scalar>(tile.rows.clone()) {
         for y in ys {
             let row = rows.at(y);
             let rows = row.vertical(0);
-            for at in At::covering::<V>(tile.columns.len()) {
-                let at = at.plus(tile.columns.start);
-                // Columns are counted from the first lane's first tap, which is `start` in the padded row.
-                let start = at.index * width.stride;
-                let (left, right) = (width.begin.saturating_sub(start), width.begin + width.input - start);
-                let inside = left == 0 && (at.available - 1) * width.stride + width.span() <= right;
-                let (left_edge, right_edge) = (V::splat(Lane::of(left)), V::splat(Lane::of(right)));
-
-                // A window of nothing but −∞ keeps its first tap in the input.
-                let mut best = Winner::<V, EXACT>::new(lowest, starts);
-                for _ in 0..left.div_ceil(width.dilation) {
-                    best.place = best.place.if_less(left_edge, best.place + dilation, best.place);
-                }
-                rows.for_each(
-                    #[inline(always)]
-                    |offset| {
-                        let (first, row_offset) = (
-                            (rows.first + offset + start).wrapping_sub(width.begin),
-                            V::splat(Lane::of(offset)),
+            macro_rules! search {
+                ($rows:expr, |$first:ident, $stride:ident| $load:expr) => {
+                    for at in At::covering::<V>(tile.columns.len()) {
+                        let at = at.plus(tile.columns.start);
+                        let best = search_windows::<V, EXACT>(
+                            width,
+                            $rows,
+                            at,
+                            #[inline(always)]
+                            |$first, $stride| $load,
                         );
-                        let (mut columns, mut pair) = (starts, [lowest; 2]);
-                        for tap in 0..width.kernel {
-                            let first = first.wrapping_add(tap * width.dilation);
-                            let mut value = if (width.stride, width.dilation) == (2, 1) {
-                                if tap % 2 == 0 {
-                                    let next = V::load_strided(input, first.wrapping_add(V::LANES), 1);
-                                    pair = V::load_strided(input, first, 1).deinterleave(next);
-                                }
-                                pair[tap % 2]
-                            } else {
-                                V::load_strided(input, first, width.stride)
-                            };
-                            if !inside {
-                                value = columns.if_less(
-                                    left_edge,
-                                    lowest,
-                                    columns.if_less(right_edge, value, lowest),
-                                );
-                            }
-                            best.meet(value, columns + row_offset);
-                            columns = columns + dilation;
-                        }
-                    },
-                );
-                found.store(
-                    at.plus(row.output),
-                    best,
-                    (rows.first - row.image + start) as i64 - width.begin as i64,
-                    &mut seen,
-                );
+                        let base =
+                            (rows.first - row.image + at.index * width.stride) as i64 - width.begin as i64;
+                        found.store(at.plus(row.output), best, base, &mut seen);
+                    }
+                };
+            }
+            // Nearly all rows have square windows and lie well inside the tensor. They need no loop and no check.
+            let square = Taps { counts: [1, 1, width.kernel], ..rows };
+            let reach = 2 * (tile.columns.end + V::LANES) + width.kernel;
+            let halves = !EXACT && (width.stride, width.dilation) == (2, 1);
+            if halves
+                && rows.counts == square.counts
+                && rows.first >= width.begin
+                && square.end() + reach <= input.len()
+            {
+                // SAFETY: at this stride it reads whole vectors, all within `reach` of a row's start.
+                search!(square, |first, _stride| unsafe { V::read(input.as_ptr().add(first), V::LANES) });
+            } else {
+                search!(rows, |first, stride| V::load_strided(input, first, stride));
             }
         }
     }
     seen
+}
+
+/// The winners of the windows `at` some columns of the output. `load` is as [`Vector::load_strided`].
+#[inline(always)]
+fn search_windows<V: Vector, const EXACT: bool>(
+    width: Axis,
+    rows: Taps,
+    at: At,
+    load: impl Fn(usize, usize) -> V,
+) -> Winner<V, EXACT> {
+    let (lowest, dilation) = (V::splat(Lane::LOWEST), V::splat(Lane::of(width.dilation)));
+    let starts = V::iota() * V::splat(Lane::of(width.stride));
+    // Columns are counted from the first lane's first tap, which is `start` in the padded row.
+    let start = at.index * width.stride;
+    let (left, right) = (width.begin.saturating_sub(start), width.begin + width.input - start);
+    let inside = left == 0 && (at.available - 1) * width.stride + width.span() <= right;
+    let (left_edge, right_edge) = (V::splat(Lane::of(left)), V::splat(Lane::of(right)));
+
+    // A window of nothing but −∞ keeps its first tap in the input.
+    let mut best = Winner::<V, EXACT>::new(lowest, starts);
+    for _ in 0..left.div_ceil(width.dilation) {
+        best.place = best.place.if_less(left_edge, best.place + dilation, best.place);
+    }
+    rows.for_each(
+        #[inline(always)]
+        |offset| {
+            let (first, row_offset) =
+                ((rows.first + offset + start).wrapping_sub(width.begin), V::splat(Lane::of(offset)));
+            let (mut columns, mut pair) = (starts, [lowest; 2]);
+            for tap in 0..width.kernel {
+                let first = first.wrapping_add(tap * width.dilation);
+                let mut value = if (width.stride, width.dilation) == (2, 1) {
+                    if tap % 2 == 0 {
+                        pair = load(first, 1).deinterleave(load(first.wrapping_add(V::LANES), 1));
+                    }
+                    pair[tap % 2]
+                } else {
+                    load(first, width.stride)
+                };
+                if !inside {
+                    value = columns.if_less(left_edge, lowest, columns.if_less(right_edge, value, lowest));
+                }
+                best.meet(value, columns + row_offset);
+                columns = columns + dilation;
+            }
+        },
+    );
+    best
 }
