@@ -59,8 +59,22 @@ pub(crate) fn private_cache() -> usize {
     *BYTES
 }
 
-/// Whether a call that moves `bytes` should write past the caches, which could not keep its output anyway.
-pub(crate) fn should_stream(bytes: usize) -> bool {
+/// Whether writing past the caches can pay. On the Xeons from Skylake to Cooper Lake, it takes up to twice as long.
+pub(crate) fn streams_quickly() -> bool {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    {
+        static IS_SKYLAKE: Lazy<bool> = Lazy::new(|| {
+            let features = raw_cpuid::CpuId::new().get_feature_info();
+            features.is_some_and(|it| (it.family_id(), it.model_id()) == (6, 0x55))
+        });
+        !*IS_SKYLAKE
+    }
+    #[cfg(not(all(target_arch = "x86_64", not(miri))))]
+    true
+}
+
+/// Whether a call that moves `bytes` finds none of them in the caches the next time.
+pub(crate) fn exceeds_caches(bytes: usize) -> bool {
     // A larger cache than this is spread over more cores than one process usually has to itself.
     static BYTES: Lazy<usize> = Lazy::new(|| cache_size(3).unwrap_or(usize::MAX).clamp(4 << 20, 32 << 20));
     // Others have a share of it too.

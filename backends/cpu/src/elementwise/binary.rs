@@ -12,12 +12,12 @@ use super::strided::Strided;
 use crate::{
     activation::{Epilogue, copy_out},
     machine,
-    simd::{self, At, Generic, MAX_LANES, Store, Vector, each_vector, fill, math::all},
+    simd::{self, At, Generic, MAX_LANES, Store, Vector, fill, math::all},
     span::{Extent, Span, SpanMut},
     stretches::{Target, extent_or},
 };
 
-/// Runs that are shorter than the first are gathered, and those as long as the second are worth aligning.
+/// Runs that are shorter than the first are gathered, and those as long as the second may be streamed.
 const SHORT_RUN: usize = 24;
 const LONG_RUN: usize = 512;
 
@@ -132,14 +132,7 @@ fn combine<V: Vector, T: Element>(
                         $value.at_least(floor)
                     }
                 };
-                match len >= LONG_RUN {
-                    true => fill(out, epilogue.store, value),
-                    false => each_vector::<V>(
-                        len,
-                        #[inline(always)]
-                        |at| value(at).store(out, at),
-                    ),
-                }
+                fill(out, if len >= LONG_RUN { epilogue.store } else { Store::Cached }, value)
             })
         };
     }

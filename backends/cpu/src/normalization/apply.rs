@@ -9,7 +9,7 @@ use crate::{
     activation::Epilogue,
     scratch::Scratch,
     simd::{At, Store, Vector, each_vector, fence, fill, math::all},
-    span::{Span, SpanMut},
+    span::{Span, SpanMut, prefetch},
 };
 
 /// For each channel of a group: `center`, `slope`, `shift` and `scale`.
@@ -85,6 +85,7 @@ impl<T: Element, const MODE: u8> Affine<'_, T, MODE> {
             self.batch::<V>(
                 (runs.get(batch * BATCH).0, runs.stride),
                 columns.map(|columns| Span::new(&columns[..runs.len])),
+                plan.is_far,
             );
         }
         for run in batches * BATCH..runs.total() {
@@ -100,7 +101,12 @@ impl<T: Element, const MODE: u8> Affine<'_, T, MODE> {
 
     /// A few runs that lie `stride` apart, for which each coefficient is loaded once.
     #[inline(always)]
-    fn batch<V: Vector>(self, (first, stride): (usize, usize), columns: [Span<'_, V::Scalar>; 4]) {
+    fn batch<V: Vector>(
+        self,
+        (first, stride): (usize, usize),
+        columns: [Span<'_, V::Scalar>; 4],
+        is_far: bool,
+    ) {
         let (len, floor) = (columns[0].len(), all::<V>(self.epilogue.floor().unwrap_or_default()));
         let reach = (BATCH - 1) * stride + len;
         let (x, dy, out) = (
@@ -119,6 +125,15 @@ impl<T: Element, const MODE: u8> Affine<'_, T, MODE> {
                     at.available.min(V::LANES),
                 );
                 for index in (0..BATCH).map(|run| run * stride + at.index) {
+                    // Runs share their pages, in which the CPU follows only one of them by itself.
+                    if is_far {
+                        let next = index + BATCH * stride;
+                        prefetch(x.wrapping_add(next));
+                        prefetch(out.wrapping_add(next));
+                        if MODE == GRADIENT {
+                            prefetch(dy.wrapping_add(next));
+                        }
+                    }
                     // SAFETY: all three tensors were checked for every run.
                     unsafe {
                         let affine = (V::read(x.add(index), count) - center).mul_add(slope, shift);

@@ -76,6 +76,8 @@ pub(crate) struct Plan {
     pub(super) is_own_record: bool,
     pub(super) walk: Walk,
     pub(super) store: Store,
+    /// Whether the tensors are too large for the cores' own caches, so that [`Walk::Columns`] asks for their lines ahead.
+    pub(super) is_far: bool,
     /// Whether the call sums over the tensor.
     pub(super) reduces: bool,
     /// The distance to the same place in the next group, if the cache has room for both. Otherwise a short way on.
@@ -141,7 +143,7 @@ impl Plan {
         let finest = (inner / LONG_STRETCH)
             .max(MANY_THREADS / (images * channels.div_ceil(group_channels) * row_parts).max(1));
         let plane_parts = (parts / row_parts).min(inner / MIN_PART_VALUES).min(finest).max(1);
-        let store = Store::for_traffic(layout.len() * (bytes + dtype.size_in_bytes()));
+        let traffic = layout.len() * (bytes + dtype.size_in_bytes());
         let fits =
             group_channels < channels && group_channels * channel_bytes <= machine::private_cache() / 3;
         let by_rows = shape.is_by_rows();
@@ -164,7 +166,8 @@ impl Plan {
             // Only a gradient reads two tensors.
             is_own_record: records == 1 && inputs == 2,
             walk,
-            store,
+            store: Store::for_traffic(traffic),
+            is_far: traffic > 4 * machine::private_cache(),
             reduces,
             ahead: if reduces && fits { group_channels * inner } else { 512 },
             group_channels,

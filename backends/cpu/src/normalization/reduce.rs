@@ -18,6 +18,9 @@ pub(super) const BLOCK: usize = 64;
 /// Places that are read side by side. Far apart, four draw 1.7 times the memory bandwidth that one does.
 const STREAMS: usize = 4;
 
+/// How far ahead each of them asks for its elements.
+const AHEAD: usize = 256;
+
 /// Joined rows are at least this long, so that a column's sum is stored well before it is needed again.
 const RUN_COLUMNS: usize = 64;
 
@@ -135,10 +138,15 @@ impl<T: Element, const WITH_DY: bool> Terms<'_, T, WITH_DY> {
             for step in block..steps.min(block + BLOCK) {
                 if step < quarter {
                     let four = self.streams::<STREAMS>(runs.get(step).0, quarter * runs.stride, runs.len);
-                    add_to_columns::<V, T, WITH_DY, STREAMS>(four, Span::new(center), columns);
+                    add_to_columns::<V, T, WITH_DY, STREAMS>(four, Span::new(center), columns, plan.is_far);
                 } else {
                     let (at, len) = runs.get(step + (STREAMS - 1) * quarter);
-                    add_to_columns::<V, T, WITH_DY, 1>([self.slice(at, len)], Span::new(center), columns);
+                    add_to_columns::<V, T, WITH_DY, 1>(
+                        [self.slice(at, len)],
+                        Span::new(center),
+                        columns,
+                        false,
+                    );
                 }
             }
             for (k, columns) in [&mut *first, &mut *second].into_iter().enumerate() {
@@ -216,11 +224,20 @@ fn add_to_columns<V: Vector, T: Element, const WITH_DY: bool, const N: usize>(
     runs: [Terms<'_, T, WITH_DY>; N],
     centers: Span<'_, V::Scalar>,
     columns: [SpanMut<'_, V::Scalar>; 2],
+    is_far: bool,
 ) {
     each_vector::<V>(
         runs[0].x.len(),
         #[inline(always)]
         |at| {
+            if is_far {
+                for run in &runs {
+                    run.x.prefetch(at.index + AHEAD);
+                    if WITH_DY {
+                        run.dy.prefetch(at.index + AHEAD);
+                    }
+                }
+            }
             // Lanes beyond the run read zeros, and a center of zero keeps them so.
             let center = V::load(centers, at);
             let [a, d] = runs[0].factors(at, center);

@@ -207,7 +207,7 @@ impl Job {
         // What the shared cache holds is worth noting only before a copy, and if there is much arithmetic to hide that behind.
         let is_worth = |matrices: &Matrices, is_copied: bool, uses: usize| {
             let bytes = matrices.tensor.map_or(0, |tensor| call.inputs[tensor].span().len() * size_of::<T>());
-            is_copied && uses >= 128 || machine::should_stream(4 * bytes)
+            is_copied && uses >= 128 || machine::exceeds_caches(4 * bytes)
         };
         let is_lanes = matches!(self.method, Method::Lanes(_));
         match (&self.access, self.left.tensor) {

@@ -129,7 +129,7 @@ impl Steps {
             let Some(staged) = staged.collect::<Option<Vec<_>>>() else { continue };
             let Ok(steps) = Self::new(arrange(relaid)?, isa, config, with_winograd) else { continue };
             let copying = |spec: &TensorSpec| {
-                spec.len().max(4096) as f64 * if machine::should_stream(16 * spec.len()) { 3.0 } else { 1.0 }
+                spec.len().max(4096) as f64 * if machine::exceeds_caches(16 * spec.len()) { 3.0 } else { 1.0 }
             };
             let (cycles, bytes) = (
                 steps.cycles() + staged.iter().map(copying).sum::<f64>(),

@@ -3,7 +3,10 @@
 use polyop_handle::Element;
 
 use super::Vector;
-use crate::span::{Span, SpanMut};
+use crate::{
+    machine,
+    span::{Span, SpanMut},
+};
 
 /// Where a vector is loaded or stored. A plain index stands for a whole vector.
 #[derive(Clone, Copy)]
@@ -60,7 +63,11 @@ pub(crate) enum Store {
 impl Store {
     /// The better way for a call that moves `bytes` in all.
     pub(crate) fn for_traffic(bytes: usize) -> Self {
-        if crate::machine::should_stream(bytes) { Self::Streamed } else { Self::Cached }
+        if machine::exceeds_caches(bytes) && machine::streams_quickly() {
+            Self::Streamed
+        } else {
+            Self::Cached
+        }
     }
 }
 
