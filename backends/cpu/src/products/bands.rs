@@ -25,9 +25,9 @@ use crate::{simd::Vector, span::Span};
 /// The windows along the height or the width.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Axis {
-    taps: usize,
+    pub taps: usize,
     pub stride: usize,
-    dilation: usize,
+    pub dilation: usize,
 }
 
 impl Axis {
@@ -70,6 +70,8 @@ pub(super) struct Bands {
     pub sources: Index,
     /// How many of the job's groups in a row have the same filters, and how many different ones there are.
     pub filters: [usize; 2],
+    /// Whether the planes are summed as in [`super::flat`].
+    pub is_flat: bool,
 }
 
 /// The band under a tile.
@@ -157,8 +159,19 @@ impl Job {
         (call, bands, weights): (&Call<'_, T>, &Bands, &[V::Scalar]),
         tile: &Tile,
         next: Option<&Tile>,
-        Buffers { sums, left, spare, addresses, tables: [_, _, offsets, _], .. }: Buffers<'a, V::Scalar>,
+        buffers @ Buffers { sums, left, spare, addresses, tables: [_, _, offsets, _], .. }: Buffers<
+            'a,
+            V::Scalar,
+        >,
     ) -> Block<'a, V::Scalar> {
+        let filter = tile.group / bands.filters[0] % bands.filters[1] * self.rows + tile.rows.start;
+        if bands.is_flat {
+            return self.sum_flat::<V, T>(
+                (call, bands, Span::new(&weights[filter * self.depth..])),
+                tile,
+                buffers,
+            );
+        }
         let (band, taps, [down, across]) = (bands.band(tile.columns.len()), bands.taps(), bands.axes);
         let (input, sums, [lines, len]) =
             (Block::new(left, band.len()), Block::new(sums.lanes, band.sums()), band.input);
@@ -169,7 +182,6 @@ impl Job {
                 .for_each(|source| offsets.set(source * taps + tap, source * input.pitch + first));
         }
         let x = call.inputs[self.left.tensor.expect("ones have no windows")].span();
-        let filter = tile.group / bands.filters[0] % bands.filters[1] * self.rows + tile.rows.start;
         for terms in self.blocks.within(0..self.depth) {
             self.each_part(bands, tile, terms.start / taps..terms.end / taps, |part, first, is_row| {
                 match is_row {

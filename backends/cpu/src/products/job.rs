@@ -7,6 +7,7 @@ use super::{
     block::even_size,
     cut::Cut,
     finish::Results,
+    flat,
     matrix::{Matrices, Place, RECTANGLE, TRANSPOSING},
     packing::{Dense, Packing},
     patch::Patch,
@@ -226,11 +227,21 @@ impl Job {
         let ([rows, depth, columns], blocks) = (self.sizes(), self.blocks.count() as f64);
         let [down, across] =
             [self.rows.div_ceil(self.tile[0]) as f64, self.columns.div_ceil(self.tile[1]) as f64];
-        let multiplying = setting.multiplying([self.rows, self.folded(self.depth), self.columns]);
+        let [left_step, right_step] =
+            [&self.left, &self.right].map(|it| it.columns.fastest().step.offset.unsigned_abs());
+        // Large panels leave the first-level cache no room for terms that lie far apart, or for tables. And vectors as long as a
+        // cache line straddle two, unless their rows are whole lines.
+        let (far, tabled, straddling) =
+            if setting.has_large_panels() { (0.4, 0.1, 1.06) } else { (0.08, 0.03, 1.0) };
+        let straddles = self.reads_right_in_place && !right_step.is_multiple_of(setting.lanes);
+        let multiplying = setting.multiplying([self.rows, self.folded(self.depth), self.columns])
+            * if straddles { straddling } else { 1.0 };
         let left = match &self.access {
             Access::Gathered => rows * depth * self.left.cost(),
-            Access::InPlace => rows * depth * 0.08,
-            Access::Patch(patch) => patch.cycles + 2.0 * (rows + depth * down) + 0.03 * multiplying / across,
+            Access::InPlace => rows * depth * if left_step > 256 { far } else { 0.08 },
+            Access::Patch(patch) => {
+                patch.cycles + 2.0 * (rows + depth * down) + tabled * multiplying / across
+            }
         };
         let gathering = self.right.transposed_cost();
         let right = match self.packing {
@@ -351,9 +362,10 @@ impl Job {
         job.left = padded([&groups, &down, &across]);
         let (sources, filters) =
             (padded([&[], &terms[2..], &[]]).rows, [rows.size * front.size, Digit::count(&product.groups)]);
-        let bands = Bands { axes, steps, width: width.size, sources, filters };
+        let mut bands = Bands { axes, steps, width: width.size, sources, filters, is_flat: false };
         let (taps, [most_rows, most_pixels]) = (bands.taps(), [192, (32768 / job.rows).clamp(256, 4096)]);
         (job.blocks, job.tile) = (Cut::even(job.depth, TERMS, taps), [most_rows, most_pixels]);
+        bands.is_flat = job.is_flat(&bands);
 
         let pixels = even_size(job.columns, most_pixels, if height.size > 1 { width.size } else { 1 });
         let (band, sources) = (bands.band(pixels), (job.depth / taps) as f64);
@@ -370,7 +382,8 @@ impl Job {
             + (gathering + OVERHEAD) * job.rows.div_ceil(most_rows) as f64;
         let packing =
             if job.packing == Packing::Workspace { job.dense.as_ref()?.0.cost() + 0.3 } else { 0.1 };
-        let cycles = (tile + closing) * job.columns.div_ceil(pixels) as f64
+        let flat = flat::cycles(&bands, pixels / width.size, setting.lanes) + OVERHEAD;
+        let cycles = if bands.is_flat { flat } else { tile + closing } * job.columns.div_ceil(pixels) as f64
             + packing * job.packed_len(1) as f64 / job.groups as f64;
         Some(job.costing(Method::Bands(bands), cycles))
     }

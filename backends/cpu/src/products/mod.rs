@@ -6,6 +6,7 @@ mod blocked;
 mod cut;
 pub(crate) mod dots;
 mod finish;
+mod flat;
 mod gather;
 mod job;
 mod lanes;

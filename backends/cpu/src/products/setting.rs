@@ -31,9 +31,9 @@ impl Setting<'_> {
     pub(super) fn multiplying(&self, [rows, depth, columns]: [usize; 3]) -> f64 {
         let widest = if rows <= 3 { 8 / rows.min(2) } else { self.width / self.lanes };
         let (vectors, strips) = (columns.div_ceil(self.lanes), rows.div_ceil(ROWS));
-        let height = rows as f64 / strips as f64;
+        let (height, least) = (rows as f64 / strips as f64, if self.has_large_panels() { 4.5 } else { 3.5 });
         let tile = |across: f64| {
-            depth as f64 * (0.5 * (height * across).max(height + across)).max(3.5) + 3.0 * height * across
+            depth as f64 * (0.5 * (height * across).max(height + across)).max(least) + 3.0 * height * across
         };
         let last = if vectors.is_multiple_of(widest) { 0.0 } else { tile((vectors % widest) as f64) };
         strips as f64 * ((vectors / widest) as f64 * tile(widest as f64) + last)
