@@ -46,7 +46,7 @@ fn channels_first_depthwise_windows_stop_at_the_ends_of_rows_and_planes() {
         }
     }
     for line in [
-        "input=bf16:2x3x20x37 weight=bf16:3x1x3x2 dilations=1,5 padding_begin=4,5 padding_end=0,0",
+        "input=bf16:2x3x20x37 weight=bf16:3x1x3x2 dilation=1,5 padding_begin=4,5 padding_end=0,0",
         "input=f64:1x3x4x9x21 weight=f64:3x1x1x5x3 padding_begin=1,0,0 padding_end=1,1,2",
         "input=f32:2x3x30x19:4000,1000,19,1 weight=f32:3x1x7x1 padding_begin=3,0 padding_end=3,0",
     ] {
