@@ -3,21 +3,24 @@
 mod call;
 #[cfg(all(unix, not(miri)))]
 mod fork;
+mod graph;
 mod instance;
 mod invoke;
 mod transfer;
 
 pub use call::Call;
+pub use graph::{Graph, GraphArgs, GraphInstance};
 pub use instance::Instance;
 pub use invoke::{Executor, Invoke};
 use once_cell::sync::Lazy;
 pub use polyop_cpu::{Threads, isa_levels, num_threads, set_num_threads};
+pub use polyop_graph::GraphPass;
 pub use polyop_handle::{
     Config, Constant, DType, Device, DeviceType, Element, Error, ErrorKind, Handle, Isa, Layout, MAX_RANK,
     Result, Tensor, TensorSpec, View, ViewMut, bf16, f16,
 };
 pub use polyop_ops::{
-    Activation, CacheInfo, DeviceInfo, Number, Op,
+    Activation, CacheInfo, DeviceInfo, Number, Op, Placeholder,
     elementwise::{BinaryAlgorithm, GeluApproximation},
     kinds::InPlace,
     loss::LossReduction,
@@ -52,6 +55,8 @@ pub mod memory {
 
 /// Operators that are known only at run time, as the command line and the bindings call them.
 pub mod dynamic {
+    #[doc(hidden)]
+    pub use polyop_ops::PlaceholderId;
     pub use polyop_ops::{
         Access, Argument, Attribute, Parameter, Passed, Plan, Problem, Registry, Schema, Type, Value,
     };
@@ -114,3 +119,8 @@ pub fn with_default_handle<R>(mut call: impl FnMut(&Handle) -> R) -> R {
 
 #[doc = include_str!("../docs/using.md")]
 pub mod guide {}
+
+/// Runs the example of the manual's page on graphs.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/graphs.md")]
+struct GraphsPage;

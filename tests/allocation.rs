@@ -5,7 +5,11 @@ use std::{
     cell::Cell,
 };
 
-use polyop::{Call, Config, DType, Device, Handle, Result, Tensor, ops::NativeBatchNorm, registry};
+use polyop::{
+    Call, Config, DType, Device, Graph, GraphArgs, Handle, Number, Result, Tensor,
+    ops::{Conv, MaxPool2d, Mul, NativeBatchNorm, Tanh},
+    registry,
+};
 use polyop_conformance::Case;
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
@@ -63,5 +67,37 @@ fn no_operator_allocates_in_a_cached_call() -> Result<()> {
             assert_eq!(case.tensors(registry())?.with_values(registry(), call)?[1], 0, "{case}");
         }
     }
+    Ok(())
+}
+
+#[test]
+fn a_graph_allocates_only_in_its_first_call() -> Result<()> {
+    let (x, weight) = (
+        Tensor::zeros(DType::F32, &[2, 16, 20, 20])?,
+        Tensor::zeros(DType::F32, &[32, 16, 3, 3])?.into_constant(),
+    );
+    let mut statistics = [Tensor::zeros(DType::F32, &[32])?, Tensor::zeros(DType::F32, &[32])?];
+    let graph = Graph::new(Device::Cpu);
+    let (mean, variance) = (
+        graph.state(DType::F32, *statistics[0].layout())?,
+        graph.state(DType::F32, *statistics[1].layout())?,
+    );
+    let y = graph.add(Conv::args(graph.input(DType::F32, *x.layout()), &weight))?.out;
+    let y =
+        graph.add(NativeBatchNorm::args(y, true, 0.1, 1e-5).running_mean(mean).running_var(variance))?.out;
+    let y = graph.add(Mul::args(graph.add(MaxPool2d::args(y, 2))?.out, graph.scalar(DType::F64)))?.out;
+    graph.output_as(graph.add(Tanh::args(y))?.out, y.to_contiguous())?;
+    let instance = graph.make()?;
+
+    let mut out = Tensor::zeros(DType::F32, y.shape())?;
+    let (inputs, mut states, mut outputs) =
+        ([x.view()], statistics.each_mut().map(Tensor::view_mut), [out.view_mut()]);
+    let call = || {
+        instance.call(
+            GraphArgs::new(&inputs).states(&mut states).scalars(&[Number::Float(0.5)]).outputs(&mut outputs),
+        )
+    };
+    let [first, second] = allocations(call)?;
+    assert!(first > 0 && second == 0, "{first}, {second}");
     Ok(())
 }

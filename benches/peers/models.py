@@ -110,10 +110,11 @@ def decode_pytorch() -> Timed:
         return timed(step, 32)
 
 
-def train_pytorch(context: Callable[[], Any] = nullcontext) -> Timed:
+def train_pytorch(context: Callable[[], Any] = nullcontext, backend: str | None = None) -> Timed:
     torch.manual_seed(0)
     model, x, labels = resnet(18).train(), torch.randn(16, 3, 224, 224), torch.randint(1000, [16])
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
+    model = torch.compile(model, backend=backend) if backend else model
 
     def step() -> float:
         optimizer.zero_grad()
@@ -127,6 +128,14 @@ def train_pytorch(context: Callable[[], Any] = nullcontext) -> Timed:
 
 
 def train_polyop() -> Timed:
+    return train_pytorch(backend="polyop")
+
+
+def bridge_pytorch() -> Timed:
+    return train_pytorch()
+
+
+def bridge_polyop() -> Timed:
     import polyop.torch
 
     return train_pytorch(polyop.torch.enabled)
@@ -160,7 +169,8 @@ def main() -> None:
         "| --- | --: | --: | --: | --: | --: |\n"
         + row("ResNet-50 from Rust, one image: logits", "classify", ["onnx_runtime"], 1e-3)
         + row("SmolLM2-135M from Rust, one token: 32 tokens", "decode", [], 0)
-        + row("ResNet-18 with the bridge, a step on 16 images: 20 losses", "train", [], 0.02)
+        + row("ResNet-18 under `torch.compile`, a step on 16 images: 20 losses", "train", [], 0.02)
+        + row("the same with the bridge", "bridge", [], 0.02)
     )
     print(report)
     rewrite("models", report)

@@ -65,6 +65,7 @@ pub struct Config {
     max_isa: Option<Isa>,
     winograd: Option<bool>,
     autotuning: Option<bool>,
+    spare_workspace: usize,
 }
 
 impl Config {
@@ -73,7 +74,7 @@ impl Config {
 
     /// Leaves every choice to the library.
     pub const fn new() -> Self {
-        Self { implementation: None, max_isa: None, winograd: None, autotuning: None }
+        Self { implementation: None, max_isa: None, winograd: None, autotuning: None, spare_workspace: 0 }
     }
 
     /// Demands one implementation index. If it declines the problem, Make fails.
@@ -104,6 +105,21 @@ impl Config {
     pub const fn with_autotuning(mut self, on: bool) -> Self {
         self.autotuning = Some(on);
         self
+    }
+
+    /// Lets an implementation take so many bytes of workspace to save time, however small the problem's tensors are. A graph does, since
+    /// all its nodes share that memory.
+    #[doc(hidden)]
+    #[must_use]
+    pub const fn with_spare_workspace(mut self, bytes: usize) -> Self {
+        self.spare_workspace = bytes;
+        self
+    }
+
+    /// See [`Self::with_spare_workspace`].
+    #[doc(hidden)]
+    pub const fn spare_workspace(&self) -> usize {
+        self.spare_workspace
     }
 
     /// Whether autotuning is on, unless that is left to the environment.

@@ -22,19 +22,28 @@ pub enum ErrorKind {
     Device,
 }
 
-/// A refusal. It reads `operator: argument what is wrong with it`.
+/// A refusal. It reads `operator: argument what is wrong with it`, and in a graph `node 3, operator: …`.
 ///
 /// Unless its [`ErrorKind`] says otherwise, the call that returned it has written nothing.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{}{}{} {}", .0.operator.unwrap_or(""), if .0.operator.is_some() { ": " } else { "" }, .0.argument, .0.complaint)]
+#[error("{}{} {}", .0.place(), .0.argument, .0.complaint)]
 pub struct Error(Box<Details>);
 
 #[derive(Clone, Debug)]
 struct Details {
     kind: ErrorKind,
+    node: Option<usize>,
     operator: Option<&'static str>,
     argument: String,
     complaint: String,
+}
+
+impl Details {
+    /// The start of the message, which says where the error arose.
+    fn place(&self) -> String {
+        let node = self.node.map(|node| format!("node {node}, ")).unwrap_or_default();
+        self.operator.map(|operator| format!("{node}{operator}: ")).unwrap_or_default()
+    }
 }
 
 impl Error {
@@ -43,6 +52,7 @@ impl Error {
     pub fn new(kind: ErrorKind, argument: &str, complaint: impl Display) -> Self {
         Self(Box::new(Details {
             kind,
+            node: None,
             operator: None,
             argument: argument.into(),
             complaint: complaint.to_string(),
@@ -72,6 +82,14 @@ impl Error {
         self
     }
 
+    /// Names the node of a graph, and its operator.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn in_node(mut self, node: usize, operator: &'static str) -> Self {
+        self.0.node = Some(node);
+        self.in_operator(operator)
+    }
+
     /// With another name for the argument at fault.
     #[doc(hidden)]
     #[must_use]
@@ -88,6 +106,11 @@ impl Error {
     /// The operator that was called, if one was.
     pub fn operator(&self) -> Option<&'static str> {
         self.0.operator
+    }
+
+    /// In a graph, the number of the recorded call at fault, counted from 0.
+    pub fn node(&self) -> Option<usize> {
+        self.0.node
     }
 
     /// The argument or setting at fault.

@@ -15,15 +15,15 @@ mod registry;
 
 pub use activation::Activation;
 pub use declaration::{
-    Access, Attribute, Choice, Core, Front, Ints, Number, Op, OpArgs, Parameter, Pass, Passed, Schema, Type,
-    Value, kinds,
+    Access, Attribute, Choice, Core, Front, Ints, Number, Op, OpArgs, Parameter, Pass, Passed, Placeholder,
+    PlaceholderId, Schema, Type, Value, kinds,
 };
 use declaration::{built_in, choice, family, listed, symmetric_padding};
 pub use families::*;
 pub use operator::{Context, Implementation, Operator};
-pub use plan::{Plan, Planner};
+pub use plan::{ALIGNMENT, Boundary, BoundaryTensor, CoreCall, GraphPlan, NodeName, Plan, Planner, Storage};
 pub use problem::{Argument, Operand, Problem, Scalar};
-pub use registry::{Backend, CacheInfo, DeviceInfo, Registry};
+pub use registry::{Backend, CacheInfo, DeviceInfo, Registry, is_tracing};
 
 /// Every operator: a type, and a module of the same name with its arguments.
 pub mod ops {

@@ -10,7 +10,7 @@ use polyop::{
 use polyop_conformance::{Case, configs};
 use polyop_emulator::Model;
 
-use crate::{conform, devices, emulated, everywhere};
+use crate::{conform, devices, everywhere, support::emulated};
 
 /// Lines of the benchmarks' workloads: the products, or the others.
 fn workloads(products: bool) -> impl Iterator<Item = &'static str> {

@@ -20,27 +20,9 @@ mod softmax;
 mod support;
 mod training;
 
-use std::sync::LazyLock;
-
-use polyop::{Config, Device, DeviceType, Handle, TensorSpec, dynamic::Problem, isa_levels, registry};
+use polyop::{Config, Device, Handle, TensorSpec, dynamic::Problem, isa_levels, registry};
 use polyop_conformance::{Case, Tensors, configs, is_promised};
-use polyop_emulator::{Emulator, Model};
-
-/// The devices of this machine, and the CUDA emulator as an H100.
-fn devices() -> &'static [Device] {
-    static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
-        if cfg!(feature = "wgpu") {
-            support::or_skip(registry().devices(DeviceType::Wgpu));
-        }
-        polyop::devices().into_iter().map(|info| info.device).chain(emulated(Model::new(132))).collect()
-    });
-    &DEVICES
-}
-
-fn emulated(model: Model) -> Option<Device> {
-    let possible = if cfg!(target_os = "linux") { Ok(model) } else { Err("the CUDA emulator needs Linux") };
-    support::or_skip(possible).filter(|_| cfg!(feature = "cuda")).map(|model| Emulator::attach(model).1)
-}
+use support::devices;
 
 /// A problem on each device that has to take it, with each config that runs a kernel there.
 fn everywhere(line: &str) -> Vec<(Problem, Config)> {

@@ -1,7 +1,10 @@
 //! What the tests of several folders need: GPUs to run on, and a way to say that there is none.
 #![allow(dead_code, reason = "each test program uses a part")]
 
-use std::{fmt::Display, io::Write};
+use std::{fmt::Display, io::Write, sync::LazyLock};
+
+use polyop::{Device, DeviceType, registry};
+use polyop_emulator::{Emulator, Model};
 
 /// The value, or `None` once it is said why a test is skipped. Under `POLYOP_TESTS_MUST_RUN`, which CI sets, it fails instead.
 pub fn or_skip<T>(needed: Result<T, impl Display>) -> Option<T> {
@@ -30,4 +33,20 @@ pub fn own_wgpu_device(limits: wgpu::Limits) -> Option<(wgpu::Device, wgpu::Queu
     let (device, queue) = pollster::block_on(or_skip(ADAPTER.as_ref())?.request_device(&descriptor)).unwrap();
     let name = polyop::wgpu::attach(&device, &queue).unwrap();
     Some((device, queue, name))
+}
+
+/// The devices of this machine, and the CUDA emulator as an H100.
+pub fn devices() -> &'static [Device] {
+    static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
+        if cfg!(feature = "wgpu") {
+            or_skip(registry().devices(DeviceType::Wgpu));
+        }
+        polyop::devices().into_iter().map(|info| info.device).chain(emulated(Model::new(132))).collect()
+    });
+    &DEVICES
+}
+
+pub fn emulated(model: Model) -> Option<Device> {
+    let possible = if cfg!(target_os = "linux") { Ok(model) } else { Err("the CUDA emulator needs Linux") };
+    or_skip(possible).filter(|_| cfg!(feature = "cuda")).map(|model| Emulator::attach(model).1)
 }

@@ -25,6 +25,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   test --all     those, and the tests of Python, C, NVRTC and the example models; it installs PyTorch
   test-large     tensors of more than 2^31 elements, in 12 GB of memory
   test-stress    eight threads for a minute, on the CPU and on wgpu
+  test-models    stock models under torch.compile, against eager PyTorch
   test-valgrind  conformance of the SIMD kernels, under valgrind
   test-miri      tensors, calls and the fallback kernels, under Miri
   test-arm       conformance of the NEON kernels, under qemu
@@ -84,6 +85,7 @@ fn main() -> Result<()> {
         ["test-arm"] => arm::test(),
         ["test-large"] => test::long("large"),
         ["test-stress"] => test::long("stress"),
+        ["test-models"] => test::models(),
         ["test-valgrind"] => soundness::valgrind(),
         ["test-miri"] => soundness::miri(),
         ["fuzz"] => fuzz::fuzz(),

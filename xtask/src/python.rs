@@ -60,7 +60,10 @@ impl Environment {
             format!("{DLL_PREFIX}_native{DLL_SUFFIX}"),
             if cfg!(windows) { "_native.pyd" } else { "_native.abi3.so" },
         );
-        Ok(fs::copy(root().join("target/debug").join(built), package.join(name)).map(drop)?)
+        fs::copy(root().join("target/debug").join(built), package.join(name))?;
+        run(self
+            .python("xtask/entry_points.py")
+            .arg(package.with_file_name(format!("polyop-{}.dist-info", env!("CARGO_PKG_VERSION")))))
     }
 
     /// Builds the wheel with maturin's `options`, and installs it.

@@ -76,3 +76,10 @@ pub(crate) fn long(module: &str) -> Result<()> {
     let options = format!("test {LIBRARY} --test long -- --ignored --test-threads 1 --nocapture {module}::");
     run(command("cargo", &options).envs(build(LIBRARY, Settings::new())?))
 }
+
+/// Stock models under `torch.compile`, on a release build, since they are too slow for a debug one.
+pub(crate) fn models() -> Result<()> {
+    let environment = Environment::with(&["timm", "torch", "torchvision", "transformers"])?;
+    environment.install_polyop("--release")?;
+    run(&mut environment.python("-m benches.peers.zoo"))
+}

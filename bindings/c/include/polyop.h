@@ -95,12 +95,13 @@ void polyop_constant_destroy(polyop_constant *constant);
 /* ---- Arguments, in any order. Those that are left out have their defaults. ---- */
 
 enum { POLYOP_KIND_TENSORS = 1, POLYOP_KIND_CONSTANTS, POLYOP_KIND_INTS, POLYOP_KIND_NUMBER, POLYOP_KIND_TEXT };
+enum { POLYOP_KIND_PLACEHOLDERS = 6 };
 
 typedef struct {
     const char *name;
     int32_t kind;
     size_t count;      /* the number of items */
-    const void *items; /* DLTensor[], polyop_constant *[], int64_t[], or a C string */
+    const void *items; /* DLTensor[], polyop_constant *[], int64_t[], polyop_placeholder[], or a C string */
     double number;
 } polyop_argument;
 
@@ -160,6 +161,76 @@ polyop_status polyop_instance_tensor(const polyop_instance *instance, const char
 
 /* The scratch memory that a call needs. */
 polyop_status polyop_instance_workspace_size(const polyop_instance *instance, size_t *bytes);
+
+/* ---- Graphs: Make and Call for many operators at once. docs/graphs.md is the manual. ---- */
+
+/* A graph that is being recorded. Only one thread may use it at a time. */
+typedef struct polyop_graph polyop_graph;
+
+/* A tensor or a scalar of a graph. It is a plain value, and all zeros is none. */
+typedef struct { uint64_t graph, index; } polyop_placeholder;
+
+polyop_status polyop_graph_create(DLDevice device, polyop_graph **graph);
+void polyop_graph_destroy(polyop_graph *graph);
+
+/* The next of the tensors that each call reads, or may update in place. The data of `like` is not used. */
+polyop_status polyop_graph_input(polyop_graph *graph, const DLTensor *like, polyop_placeholder *placeholder);
+polyop_status polyop_graph_state(polyop_graph *graph, const DLTensor *like, polyop_placeholder *placeholder);
+
+/* The next of the numbers that each call passes. */
+polyop_status polyop_graph_scalar(polyop_graph *graph, int32_t is_integer, polyop_placeholder *placeholder);
+
+/* A placeholder for a constant, which the graph and its instances keep alive. */
+polyop_status polyop_graph_constant(polyop_graph *graph, const polyop_constant *constant, polyop_placeholder *placeholder);
+
+/* A view. The names and their values are "permute" (order), "reshape" (shape), "broadcast_to" (shape), "slice" (dim,
+ * start, stop, step), "select" (dim, index), "flip" (dim) and "unsqueeze" (dim). */
+polyop_status polyop_graph_view(polyop_graph *graph, polyop_placeholder tensor, const char *name, const int64_t *values,
+                                size_t count, polyop_placeholder *placeholder);
+
+/* One placeholder or a list, as an argument of polyop_graph_add. */
+static inline polyop_argument polyop_placeholders(const char *name, const polyop_placeholder *placeholders, size_t count) {
+    polyop_argument it = {name, POLYOP_KIND_PLACEHOLDERS, count, placeholders, 0};
+    return it;
+}
+
+/* Records a call on placeholders and constants, and writes the first `capacity` of its results in their order. A result
+ * that is masked off is all zeros, and a list takes an entry for each of its tensors. */
+polyop_status polyop_graph_add(polyop_graph *graph, const char *name, const polyop_argument *arguments, size_t count,
+                               polyop_placeholder *results, size_t capacity);
+
+/* Makes `value` the next output, with the strides of `like`. If that is NULL, polyop_graph_make chooses them. */
+polyop_status polyop_graph_output(polyop_graph *graph, polyop_placeholder value, const DLTensor *like);
+
+typedef struct polyop_graph_instance polyop_graph_instance;
+
+/* Folds, fuses, chooses layouts and plans. The calls on constants run now, on the handle. The instance outlives the graph. */
+polyop_status polyop_graph_make(polyop_graph *graph, const polyop_handle *handle, polyop_graph_instance **instance);
+void polyop_graph_instance_destroy(polyop_graph_instance *instance);
+
+/* Each list is in the order in which it was declared. An integer scalar is exact up to 2^53. */
+typedef struct {
+    const DLTensor *inputs;
+    size_t input_count;
+    const DLTensor *outputs;
+    size_t output_count;
+    const DLTensor *states;
+    size_t state_count;
+    const double *scalars;
+    size_t scalar_count;
+} polyop_graph_arguments;
+
+polyop_status polyop_graph_instance_call(const polyop_graph_instance *instance, const polyop_handle *handle,
+                                         const polyop_graph_arguments *arguments);
+
+/* Describes an output, with NULL data. The shape and the strides live as long as the instance. */
+polyop_status polyop_graph_instance_output(const polyop_graph_instance *instance, size_t index, DLTensor *tensor);
+
+/* The scratch memory that a call needs, which holds all inner tensors. */
+polyop_status polyop_graph_instance_workspace_size(const polyop_graph_instance *instance, size_t *bytes);
+
+/* One line for each step, with its layouts and the calls that were fused into it. It lives as long as the instance. */
+const char *polyop_graph_instance_steps(const polyop_graph_instance *instance);
 
 #ifdef __cplusplus
 }

@@ -4,11 +4,11 @@ use std::ffi::{c_char, c_void};
 
 use dlpark::ffi::DLTensor;
 use polyop::{
-    Config, Error, Number, Result,
-    dynamic::{Attribute, Parameter, Schema, Type, Value},
+    Config, Error, Graph, Number, Placeholder, Result,
+    dynamic::{Attribute, Parameter, PlaceholderId, Schema, Type, Value},
     extend::ensure,
 };
-use polyop_foreign::{Arguments, SharedTensor};
+use polyop_foreign::{Arguments, SharedTensor, graph::GraphArgument};
 
 use crate::pointers::{non_null, read_slice, read_str};
 
@@ -17,6 +17,7 @@ const POLYOP_KIND_CONSTANTS: i32 = 2;
 const POLYOP_KIND_INTS: i32 = 3;
 const POLYOP_KIND_NUMBER: i32 = 4;
 const POLYOP_KIND_TEXT: i32 = 5;
+const POLYOP_KIND_PLACEHOLDERS: i32 = 6;
 
 /// `polyop_argument`: a name and a tagged union.
 #[repr(C)]
@@ -35,6 +36,7 @@ enum CValue<'a> {
     Ints(&'a [i64]),
     Number(f64),
     Text(&'a str),
+    Placeholders(&'a [CPlaceholder]),
 }
 
 impl CArgument {
@@ -50,6 +52,9 @@ impl CArgument {
                 POLYOP_KIND_TENSORS => CValue::Tensors(read_slice(name, self.items.cast(), self.count)?),
                 POLYOP_KIND_CONSTANTS => CValue::Constants(read_slice(name, self.items.cast(), self.count)?),
                 POLYOP_KIND_INTS => CValue::Ints(read_slice(name, self.items.cast(), self.count)?),
+                POLYOP_KIND_PLACEHOLDERS => {
+                    CValue::Placeholders(read_slice(name, self.items.cast(), self.count)?)
+                }
                 POLYOP_KIND_NUMBER => CValue::Number(self.number),
                 POLYOP_KIND_TEXT => CValue::Text(read_str(name, self.items.cast())?),
                 kind => return Err(Error::invalid(name, format_args!("has the unknown kind {kind}"))),
@@ -89,6 +94,7 @@ fn attribute(parameter: &Parameter, value: &CValue<'_>) -> Result<Value<'static>
             attribute_from_integers(parameter, &[integer])
         }
         (CValue::Ints(integers), _) => attribute_from_integers(parameter, integers),
+        (CValue::Placeholders(_), _) => Err(parameter.refuse("a placeholder of a graph")),
         _ => Err(parameter.refuse("a tensor")),
     }
 }
@@ -111,21 +117,8 @@ pub(crate) unsafe fn bind(
     count: usize,
     import: impl Fn(&str, &DLTensor) -> Result<SharedTensor>,
 ) -> Result<(Arguments<()>, Config)> {
-    // C passes arguments in any order, and `Arguments` takes them in the schema's.
-    let mut values: Vec<_> = schema.parameters().iter().map(|_| None).collect();
-    let mut config = Config::new();
     // SAFETY: the caller guarantees the array.
-    for argument in unsafe { read_slice("arguments", c_arguments, count) }? {
-        // SAFETY: the caller guarantees each argument's pointers.
-        let (name, value) = unsafe { argument.read() }?;
-        if name == "implementation" {
-            config = config.with_implementation(implementation_index(&value)?);
-        } else {
-            let earlier = values[schema.position(name)?].replace(value);
-            ensure!(earlier.is_none(), name, "is given twice");
-        }
-    }
-
+    let (values, config) = unsafe { by_parameter(schema, c_arguments, count) }?;
     let mut arguments = Arguments::new(schema);
     for (position, (parameter, value)) in schema.parameters().iter().zip(values).enumerate() {
         let Some(value) = value else { continue };
@@ -152,4 +145,88 @@ pub(crate) unsafe fn bind(
         }
     }
     Ok((arguments, config))
+}
+
+/// The value for each parameter, since C passes them in any order, and the config that "implementation" asks for.
+///
+/// # Safety
+/// The array and the pointers in it must be valid for `'a`.
+unsafe fn by_parameter<'a>(
+    schema: &Schema,
+    c_arguments: *const CArgument,
+    count: usize,
+) -> Result<(Vec<Option<CValue<'a>>>, Config)> {
+    let mut values: Vec<_> = schema.parameters().iter().map(|_| None).collect();
+    let mut config = Config::new();
+    // SAFETY: the caller guarantees the array.
+    for argument in unsafe { read_slice("arguments", c_arguments, count) }? {
+        // SAFETY: the caller guarantees each argument's pointers.
+        let (name, value) = unsafe { argument.read() }?;
+        if name == "implementation" {
+            config = config.with_implementation(implementation_index(&value)?);
+        } else {
+            let earlier = values[schema.position(name)?].replace(value);
+            ensure!(earlier.is_none(), name, "is given twice");
+        }
+    }
+
+    Ok((values, config))
+}
+
+/// `polyop_placeholder`. No graph has the number 0.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CPlaceholder {
+    graph: u64,
+    index: u64,
+}
+
+impl CPlaceholder {
+    pub(crate) fn resolve(self, graph: &Graph, name: &str) -> Result<Placeholder> {
+        graph.placeholder(
+            name,
+            PlaceholderId { graph: self.graph, index: self.index.try_into().unwrap_or(usize::MAX) },
+        )
+    }
+}
+
+impl From<Placeholder> for CPlaceholder {
+    fn from(placeholder: Placeholder) -> Self {
+        Self { graph: placeholder.id().graph, index: placeholder.id().index as u64 }
+    }
+}
+
+/// As [`bind`], for a call that `graph` records.
+///
+/// # Safety
+/// The array and the pointers in it must be valid.
+pub(crate) unsafe fn bind_for_graph(
+    graph: &Graph,
+    schema: &Schema,
+    c_arguments: *const CArgument,
+    count: usize,
+) -> Result<Vec<GraphArgument>> {
+    // SAFETY: the caller guarantees the array.
+    let (values, config) = unsafe { by_parameter(schema, c_arguments, count) }?;
+    ensure!(config == Config::new(), "implementation", "can't be chosen for one node of a graph");
+    let argument = |(parameter, value): (&Parameter, Option<CValue<'_>>)| {
+        let name = parameter.name();
+        let constant = |tensor: &Option<&SharedTensor>| {
+            polyop_foreign::graph::constant(graph, name, non_null(name, *tensor)?)
+        };
+        let placeholders: Result<_> = match value {
+            None | Some(CValue::Tensors([])) => return Ok(GraphArgument::Value(parameter.default())),
+            Some(CValue::Tensors(_)) => Err(Error::invalid(
+                name,
+                "is a tensor that may change, but a graph takes placeholders and constants",
+            )),
+            Some(CValue::Constants(constants)) => constants.iter().map(constant).collect(),
+            Some(CValue::Placeholders(list)) => {
+                list.iter().map(|placeholder| placeholder.resolve(graph, name)).collect()
+            }
+            Some(value) => return attribute(parameter, &value).map(GraphArgument::Value),
+        };
+        placeholders.map(GraphArgument::Placeholders)
+    };
+    schema.parameters().iter().zip(values).map(argument).collect()
 }

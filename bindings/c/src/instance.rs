@@ -4,8 +4,8 @@ use std::ffi::c_char;
 
 use dlpark::ffi::DLTensor;
 use polyop::{
-    Layout, Result,
-    dynamic::{Plan, Problem},
+    Result,
+    dynamic::{Argument, Plan, Problem},
     extend::ensure,
     registry,
 };
@@ -14,6 +14,7 @@ use polyop_foreign::{SharedTensor, dlpack};
 use crate::{
     arguments::{CArgument, bind},
     call::call,
+    descriptor::Descriptor,
     handle::CHandle,
     pointers::{OutPointer, non_null, read_str},
     status::{Status, catch_errors, destroy},
@@ -22,23 +23,8 @@ use crate::{
 /// `polyop_instance`.
 struct Instance {
     plan: Plan,
-    /// What the `DLTensor`s of `polyop_instance_tensor` point to: for each parameter, a layout for each of its tensors.
-    layouts: Vec<Vec<DlLayout>>,
-}
-
-/// A layout in DLPack's integer type.
-struct DlLayout {
-    shape: Vec<i64>,
-    strides: Vec<i64>,
-}
-
-impl DlLayout {
-    fn new(layout: &Layout) -> Self {
-        Self {
-            shape: layout.shape().iter().map(|&size| size as i64).collect(),
-            strides: layout.strides().iter().map(|&stride| stride as i64).collect(),
-        }
-    }
+    /// What the `DLTensor`s of `polyop_instance_tensor` point to: for each parameter, one for each of its tensors.
+    descriptors: Vec<Vec<Descriptor>>,
 }
 
 /// Converts a tensor of `polyop_make`, whose data may be null.
@@ -74,11 +60,11 @@ unsafe extern "C" fn polyop_make(
 
         let instance = non_null("instance", instance)?;
         let plan = registry().make(&problem, &config)?;
-        let mut layouts = Vec::new();
-        for argument in plan.problem().arguments() {
-            layouts.push(argument.operands().iter().map(|operand| DlLayout::new(operand.layout())).collect());
-        }
-        instance.write(Box::new(Instance { plan, layouts }));
+        let describe = |argument: &Argument| {
+            argument.operands().iter().map(|operand| Descriptor::new(*operand.spec())).collect()
+        };
+        let descriptors = plan.problem().arguments().iter().map(describe).collect();
+        instance.write(Box::new(Instance { plan, descriptors }));
         Ok(())
     })
 }
@@ -110,24 +96,13 @@ unsafe extern "C" fn polyop_instance_tensor(
     tensor: OutPointer<'_, DLTensor>,
 ) -> Status {
     catch_errors(|| {
-        let Instance { plan, layouts } = non_null("instance", instance)?;
+        let Instance { plan, descriptors } = non_null("instance", instance)?;
         // SAFETY: the header requires a C string.
         let name = unsafe { read_str("name", name) }?;
         let position = plan.problem().schema().position(name)?;
-        let operands = plan.problem().arguments()[position].operands();
-        ensure!(index < operands.len(), name, "has {} tensors, and so no number {index}", operands.len());
-
-        let spec = operands[index].spec();
-        let DlLayout { shape, strides } = &layouts[position][index];
-        non_null("tensor", tensor)?.write(DLTensor {
-            data: std::ptr::null_mut(),
-            device: dlpack::to_dl_device(spec.device()),
-            ndim: spec.rank() as i32,
-            dtype: dlpack::to_dl_dtype(spec.dtype()),
-            shape: shape.as_ptr().cast_mut(),
-            strides: strides.as_ptr().cast_mut(),
-            byte_offset: 0,
-        });
+        let all = &descriptors[position];
+        ensure!(index < all.len(), name, "has {} tensors, and so no number {index}", all.len());
+        non_null("tensor", tensor)?.write(all[index].to_dl_tensor());
         Ok(())
     })
 }

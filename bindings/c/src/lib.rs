@@ -6,6 +6,9 @@
 mod arguments;
 mod call;
 mod constant;
+mod descriptor;
+mod graph;
+mod graph_instance;
 mod handle;
 mod instance;
 mod pointers;

@@ -116,7 +116,49 @@ static void an_instance_runs_on_the_callers_threads_and_workspace(void) {
     free(x.data), free(y.data), free(scratch.data);
 }
 
+static void a_graph_is_recorded_made_and_called(void) {
+    float values[4] = {1, 2, 3, 4}, weights[4] = {1, 1, 1, -1}, results[4] = {0}, total[4] = {0};
+    DLTensor x = floats(values, SHAPE(2, 2)), w = floats(weights, SHAPE(2, 2)), sum = floats(total, SHAPE(2, 2)), y;
+    polyop_constant *weight;
+    polyop_graph *graph;
+    polyop_graph_instance *instance;
+    polyop_placeholder input, state, scale, constant, value, none = {0, 0};
+    OK(polyop_constant_create(NULL, &w, &weight));
+    OK(polyop_graph_create(x.device, &graph));
+    OK(polyop_graph_input(graph, &x, &input));
+    OK(polyop_graph_state(graph, &sum, &state));
+    OK(polyop_graph_scalar(graph, 0, &scale));
+    OK(polyop_graph_constant(graph, weight, &constant));
+    OK(polyop_graph_add(graph, "linear", ARGUMENTS(polyop_placeholders("input", &input, 1), polyop_constants("weight", &weight, 1)), &value, 1));
+    OK(polyop_graph_add(graph, "relu", ARGUMENTS(polyop_placeholders("self", &value, 1)), &value, 1));
+    OK(polyop_graph_add(graph, "add", ARGUMENTS(polyop_placeholders("self", &state, 1), polyop_placeholders("other", &constant, 1),
+                        polyop_placeholders("alpha", &scale, 1), polyop_placeholders("out", &state, 1)), NULL, 0));
+    FAILS(POLYOP_INVALID, "node 3, relu: self is a placeholder of another graph",
+          polyop_graph_add(graph, "relu", ARGUMENTS(polyop_placeholders("self", &none, 1)), NULL, 0));
+    FAILS(POLYOP_INVALID, "a tensor that may change", polyop_graph_add(graph, "relu", ARGUMENTS(polyop_tensor("self", &x)), NULL, 0));
+    FAILS(POLYOP_INVALID, "no view that takes 1 values", polyop_graph_view(graph, value, "slice", (int64_t[]){0}, 1, &none));
+    OK(polyop_graph_view(graph, value, "permute", (int64_t[]){1, 0}, 2, &value));
+    OK(polyop_graph_output(graph, value, &x));
+    OK(polyop_graph_make(graph, NULL, &instance));
+    polyop_graph_destroy(graph);
+    polyop_constant_destroy(weight);
+
+    size_t bytes;
+    OK(polyop_graph_instance_workspace_size(instance, &bytes));
+    EXPECT(bytes > 0 && strstr(polyop_graph_instance_steps(instance), "0 linear + 1 relu"));
+    FAILS(POLYOP_INVALID, "has 1 outputs", polyop_graph_instance_output(instance, 1, &y));
+    OK(polyop_graph_instance_output(instance, 0, &y));
+    polyop_graph_arguments arguments = {&x, 1, &y, 1, &sum, 1, (double[]){3}, 1};
+    y.data = values;
+    FAILS(POLYOP_INVALID, "output 0 is written, but overlaps input 0", polyop_graph_instance_call(instance, NULL, &arguments));
+    y.data = results;
+    OK(polyop_graph_instance_call(instance, NULL, &arguments));
+    EXPECT(results[0] == 3 && results[1] == 7 && results[2] == 0 && results[3] == 0 && total[3] == -3);
+    polyop_graph_instance_destroy(instance);
+}
+
 int main(void) {
+    a_graph_is_recorded_made_and_called();
     EXPECT(*polyop_last_error() == 0 && strchr(polyop_version(), '.'));
     size_t count = 0;
     while (polyop_operator_name(count)) count++;

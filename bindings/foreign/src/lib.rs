@@ -3,6 +3,7 @@
 
 mod arguments;
 pub mod dlpack;
+pub mod graph;
 mod overlap;
 mod tensor;
 

@@ -3,7 +3,10 @@
 
 use polyop::{Result, dynamic::Problem, extend::ensure};
 
-use crate::arguments::{Arguments, TensorArgument};
+use crate::{
+    arguments::{Arguments, TensorArgument},
+    tensor::SharedTensor,
+};
 
 /// With more written tensors than this, sorting by address is quicker than comparing every pair.
 const MAX_WRITTEN_FOR_ALL_PAIRS: usize = 8;
@@ -24,27 +27,13 @@ impl<Source> Arguments<Source> {
         })
     }
 
-    /// Sorts the tensors by their lowest address, and compares each only with those that start before it ends.
     fn check_overlap_by_sweep(&self, problem: &Problem) -> Result<()> {
-        let mut sorted: Vec<_> =
-            self.distinct_tensors().map(|argument| (argument.tensor.address_space(), argument)).collect();
-        sorted.sort_unstable_by_key(|(space, argument)| (*space, argument.tensor.addresses().start));
         let is_written: Vec<_> =
             (0..self.attributes.len()).map(|position| problem.writes(position)).collect();
-
-        for (index, &(space, lower)) in sorted.iter().enumerate() {
-            for &(higher_space, higher) in &sorted[index + 1..] {
-                if higher_space != space || higher.tensor.addresses().start >= lower.tensor.addresses().end {
-                    break;
-                }
-                if is_written[higher.position] {
-                    self.check_pair(higher, lower)?;
-                } else if is_written[lower.position] {
-                    self.check_pair(lower, higher)?;
-                }
-            }
-        }
-        Ok(())
+        let tensors = self
+            .distinct_tensors()
+            .map(|argument| (&argument.tensor, is_written[argument.position], argument));
+        first_overlap(tensors).map_or(Ok(()), |(written, other)| self.check_pair(written, other))
     }
 
     /// All tensors but the results that are computed in place, for which their inputs stand.
@@ -59,4 +48,25 @@ impl<Source> Arguments<Source> {
         ensure!(is_allowed, name(written), "is written, but overlaps {}", name(other));
         Ok(())
     }
+}
+
+/// The labels of a written tensor and of another that shares memory with it, if there is such a pair. Each item is a tensor, whether it
+/// is written, and its label.
+///
+/// It sorts the tensors by their lowest address, and compares each only with those that start before it ends.
+pub(crate) fn first_overlap<'a, L: Copy>(
+    tensors: impl Iterator<Item = (&'a SharedTensor, bool, L)>,
+) -> Option<(L, L)> {
+    let mut sorted: Vec<_> = tensors.map(|item| (item.0.address_space(), item)).collect();
+    sorted.sort_unstable_by_key(|(space, (tensor, ..))| (*space, tensor.addresses().start));
+    sorted.iter().enumerate().find_map(|(index, &(space, (lower, is_lower_written, lower_label)))| {
+        let later = sorted[index + 1..].iter();
+        let mut reached = later.take_while(|(own, (higher, ..))| {
+            *own == space && higher.addresses().start < lower.addresses().end
+        });
+        let &(_, (_, is_written, label)) = reached.find(|(_, (higher, is_written, _))| {
+            (*is_written || is_lower_written) && higher.may_overlap(lower)
+        })?;
+        Some(if is_written { (label, lower_label) } else { (lower_label, label) })
+    })
 }

@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from . import _native, _streams, ops
 from ._errors import Error, Unsupported
 from ._native import (
+    Graph,
+    GraphInstance,
     Instance,
+    Placeholder,
     Tensor,
     constant,
     devices,
@@ -38,7 +41,10 @@ __version__: str = _native.VERSION
 __all__ = [
     "CacheInfo",
     "Error",
+    "Graph",
+    "GraphInstance",
     "Instance",
+    "Placeholder",
     "Tensor",
     "Unsupported",
     "cache_info",

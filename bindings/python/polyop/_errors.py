@@ -9,12 +9,16 @@ class Error(Exception):
 
     __module__ = "polyop"
 
-    def __init__(self, message: str, operator: str | None = None, argument: str | None = None) -> None:
+    def __init__(
+        self, message: str, operator: str | None = None, argument: str | None = None, node: int | None = None
+    ) -> None:
         super().__init__(message)
         self.operator = operator
         """The operator that was called, if one was."""
         self.argument = argument
         """The argument at fault."""
+        self.node = node
+        """In a graph, the number of the recorded call at fault."""
 
 
 class Unsupported(Error):

@@ -29,24 +29,17 @@ pub(crate) struct Source<'py> {
     pub copied_from: Option<ForeignBuffer>,
 }
 
-/// The arguments of one call from Python.
-pub(crate) struct Arguments<'py> {
-    bound: polyop_foreign::Arguments<Source<'py>>,
-    /// The value of `implementation=`, an index or a name.
-    implementation: Option<Bound<'py, PyAny>>,
+/// The objects of one call, sorted by parameter.
+pub(crate) struct Slots<'py> {
+    /// One for each parameter.
+    pub objects: Vec<Option<Bound<'py, PyAny>>>,
+    /// The value of `implementation=`.
+    pub implementation: Option<Bound<'py, PyAny>>,
 }
 
-impl<'py> Deref for Arguments<'py> {
-    type Target = polyop_foreign::Arguments<Source<'py>>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.bound
-    }
-}
-
-impl<'py> Arguments<'py> {
-    /// Inputs and attributes are passed by position or by name, and results only through `out=`. `None` means the default.
-    pub(crate) fn bind(
+impl<'py> Slots<'py> {
+    /// Inputs and attributes are passed by position or by name, and results only through `out=`.
+    pub(crate) fn new(
         schema: &'static Schema,
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
@@ -60,7 +53,6 @@ impl<'py> Arguments<'py> {
             args.len(),
             parameters[first_result - 1].name()
         );
-        // One slot for each parameter.
         let mut objects: Vec<_> =
             args.iter().map(Some).chain(std::iter::repeat(None)).take(parameters.len()).collect();
 
@@ -77,6 +69,34 @@ impl<'py> Arguments<'py> {
             }
         }
 
+        Ok(Self { objects, implementation })
+    }
+}
+
+/// The arguments of one call from Python.
+pub(crate) struct Arguments<'py> {
+    bound: polyop_foreign::Arguments<Source<'py>>,
+    /// The value of `implementation=`, an index or a name.
+    implementation: Option<Bound<'py, PyAny>>,
+}
+
+impl<'py> Deref for Arguments<'py> {
+    type Target = polyop_foreign::Arguments<Source<'py>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.bound
+    }
+}
+
+impl<'py> Arguments<'py> {
+    /// Imports the tensors and converts the rest. `None` means the default.
+    pub(crate) fn bind(
+        schema: &'static Schema,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> Outcome<Self> {
+        let parameters = schema.parameters();
+        let Slots { objects, implementation } = Slots::new(schema, args, kwargs)?;
         let mut arguments = Self { bound: polyop_foreign::Arguments::new(schema), implementation };
         for (position, (parameter, object)) in parameters.iter().zip(objects).enumerate() {
             let Some(object) = object.filter(|object| !object.is_none()) else { continue };

@@ -40,7 +40,7 @@ pub(crate) fn is_number(object: &Bound<'_, PyAny>) -> bool {
 }
 
 /// A number with its category. An integer beyond i64, such as a seed, wraps around.
-fn extract_number(object: &Bound<'_, PyAny>) -> Option<Number> {
+pub(crate) fn extract_number(object: &Bound<'_, PyAny>) -> Option<Number> {
     if let Ok(float) = object.cast::<PyFloat>() {
         return Some(Number::Float(float.value()));
     }
@@ -72,7 +72,7 @@ fn extract_mask(object: &Bound<'_, PyAny>) -> Option<Attribute> {
 }
 
 /// A string, or polyop's name for a dtype of PyTorch's or NumPy's: `torch.bfloat16` gives `bf16`.
-fn extract_text(object: &Bound<'_, PyAny>) -> Option<String> {
+pub(crate) fn extract_text(object: &Bound<'_, PyAny>) -> Option<String> {
     if let Ok(text) = object.cast::<PyString>() {
         return Some(text.to_string());
     }

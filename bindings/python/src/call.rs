@@ -2,7 +2,7 @@
 
 use polyop::{
     Config, Handle,
-    dynamic::{Plan, Problem, Type, Value},
+    dynamic::{Parameter, Plan, Problem, Type, Value},
     registry,
 };
 use polyop_foreign::SharedTensor;
@@ -31,6 +31,17 @@ pub(crate) fn call<'py>(
     arguments: &Arguments<'py>,
     instance_plan: Option<&Plan>,
 ) -> Outcome<Bound<'py, PyAny>> {
+    let allocated = run(py, arguments, instance_plan, !arguments.has_all_results())?;
+    Ok(return_value(py, arguments, allocated)?)
+}
+
+/// Runs the call. If it `allocates`, it gives the new tensors of each result that was not passed. Otherwise those are not computed.
+pub(crate) fn run(
+    py: Python<'_>,
+    arguments: &Arguments<'_>,
+    instance_plan: Option<&Plan>,
+    allocates: bool,
+) -> Outcome<Vec<Vec<polyop::Tensor>>> {
     let schema = arguments.schema;
     let config = arguments.config()?;
     // The tensors that are copies of the caller's buffers and that the plan writes.
@@ -52,7 +63,7 @@ pub(crate) fn call<'py>(
     };
     let allocate_and_run = |values: &mut [Value<'_>]| {
         with_handle(py, arguments.device(), |handle| {
-            if arguments.has_all_results() {
+            if !allocates {
                 return run(handle, values).map(|()| Vec::new());
             }
             let problem = match instance_plan {
@@ -70,7 +81,7 @@ pub(crate) fn call<'py>(
             buffer.write_back(py, &copy.tensor)?;
         }
     }
-    Ok(return_value(py, arguments, allocated)?)
+    Ok(allocated)
 }
 
 /// What a call returns: its only result, or a tuple of several. Each is a tensor, a list of tensors or `None`.
@@ -97,14 +108,26 @@ fn return_value<'py>(
                 }
             });
         let new = allocated.get_mut(position).map(std::mem::take).unwrap_or_default();
-        let mut tensors = passed.chain(new.into_iter().map(|tensor| to_python(tensor.into())));
-        results.push(match parameter.ty() {
-            Type::Tensors(_) => PyList::new(py, tensors.collect::<PyResult<Vec<_>>>()?)?.into_any(),
-            _ => tensors.next().unwrap_or_else(|| Ok(py.None().into_bound(py)))?,
-        });
+        let tensors = passed.chain(new.into_iter().map(|tensor| to_python(tensor.into())));
+        results.push(tensors.collect::<PyResult<_>>().map(|tensors| (parameter, tensors)));
     }
-    match results.len() {
-        0 | 1 => results.pop().into_bound_py_any(py),
-        _ => Ok(PyTuple::new(py, results)?.into_any()),
+    as_return_value(py, results)
+}
+
+/// The objects of each result as a call returns them: a list for a list, `None` for one that is masked off, and a tuple of several.
+pub(crate) fn as_return_value<'py>(
+    py: Python<'py>,
+    results: impl IntoIterator<Item = PyResult<(&'static Parameter, Vec<Bound<'py, PyAny>>)>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let object = |result: PyResult<(&Parameter, Vec<Bound<'py, PyAny>>)>| match result? {
+        (parameter, objects) if matches!(parameter.ty(), Type::Tensors(_)) => {
+            Ok(PyList::new(py, objects)?.into_any())
+        }
+        (_, mut objects) => objects.pop().into_bound_py_any(py),
+    };
+    let mut objects = results.into_iter().map(object).collect::<PyResult<Vec<_>>>()?;
+    match objects.len() {
+        0 | 1 => objects.pop().into_bound_py_any(py),
+        _ => Ok(PyTuple::new(py, objects)?.into_any()),
     }
 }

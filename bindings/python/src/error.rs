@@ -33,8 +33,13 @@ impl Failure {
 
     /// Adds the operator's name to an error of polyop's.
     pub(crate) fn in_operator(self, operator: &'static str) -> Self {
+        self.map(|error| error.in_operator(operator))
+    }
+
+    /// Changes it if it is polyop's own error.
+    pub(crate) fn map(self, change: impl FnOnce(Error) -> Error) -> Self {
         match self {
-            Self::Polyop(error) => Self::Polyop(error.in_operator(operator)),
+            Self::Polyop(error) => Self::Polyop(change(error)),
             other => other,
         }
     }
@@ -62,7 +67,9 @@ impl From<Failure> for PyErr {
         };
         let exception = Python::attach(|py| {
             let class = py.import("polyop._errors")?.getattr(class_name)?;
-            class.call1((error.to_string(), error.operator(), error.argument())).map(PyErr::from_value)
+            class
+                .call1((error.to_string(), error.operator(), error.argument(), error.node()))
+                .map(PyErr::from_value)
         });
         exception.unwrap_or_else(|error_while_creating| error_while_creating)
     }

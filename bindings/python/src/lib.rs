@@ -2,7 +2,7 @@
 //!
 //! A call enters at `operator` or `instance`. `arguments` binds its Python objects to the schema's parameters, with `import`
 //! for tensors and `attribute` for the rest, and `call` runs it. `buffer` and `dlpack` are the two protocols by which memory
-//! is shared, each in both directions.
+//! is shared, each in both directions. A call on placeholders goes to `graph` instead, which records it.
 
 mod arguments;
 mod attribute;
@@ -12,6 +12,7 @@ mod constructors;
 mod cuda;
 mod dlpack;
 mod error;
+mod graph;
 mod handle;
 mod import;
 mod instance;
@@ -31,8 +32,9 @@ mod _native {
     use crate::{
         constructors::{constant, from_dlpack, new_tensor, restore_tensor},
         cuda::CudaStream,
+        graph::{Graph, GraphInstance, Placeholder},
         instance::{Instance, make},
-        openmp::borrow_openmp,
+        openmp::{OpenMp, borrow_openmp},
         operator::{Operator, operators},
         settings::set_winograd,
         tensor::Tensor,

@@ -40,13 +40,18 @@ pub(crate) fn handle() -> Option<Handle> {
     OPENMP_HANDLE.lock().unwrap_or_else(PoisonError::into_inner).clone()
 }
 
-/// Runs CPU calls on an OpenMP runtime, given its number of threads and the addresses of `GOMP_parallel` and
-/// `omp_get_thread_num`. `None` returns to polyop's own threads.
-#[pyfunction]
-pub(crate) fn borrow_openmp(runtime: Option<(usize, usize, usize)>) -> Outcome<()> {
-    let mut handle = None;
-    if let Some((num_threads, parallel, get_thread_num)) = runtime {
-        // SAFETY: the bridge to PyTorch, which is the only caller, looks the function up by name in a library that stays loaded.
+/// The threads of an OpenMP runtime, with a workspace for the calls that run on them.
+#[pyclass(frozen, module = "polyop._native")]
+pub(crate) struct OpenMp {
+    pub handle: Handle,
+}
+
+#[pymethods]
+impl OpenMp {
+    /// Takes the runtime's number of threads, and the addresses of `GOMP_parallel` and `omp_get_thread_num`.
+    #[new]
+    fn new(num_threads: usize, parallel: usize, get_thread_num: usize) -> Outcome<Self> {
+        // SAFETY: `polyop.torch`, which is the only caller, looks the function up by name in a library that stays loaded.
         let parallel = unsafe { transmute::<*const (), GompParallel>(with_exposed_provenance(parallel)) };
         // SAFETY: as for `parallel`.
         let get_thread_num =
@@ -55,8 +60,15 @@ pub(crate) fn borrow_openmp(runtime: Option<(usize, usize, usize)>) -> Outcome<(
         let threads = Threads::borrowed(num_threads, move |job| {
             parallel(run_region, &Region { job, get_thread_num }, 0, 0)
         })?;
-        handle.insert(Handle::new()).set_stream(threads);
+        let mut handle = Handle::new();
+        handle.set_stream(threads);
+        Ok(Self { handle })
     }
-    *OPENMP_HANDLE.lock().unwrap_or_else(PoisonError::into_inner) = handle;
-    Ok(())
+}
+
+/// Runs all CPU calls on an OpenMP runtime. `None` returns to polyop's own threads.
+#[pyfunction]
+pub(crate) fn borrow_openmp(runtime: Option<&OpenMp>) {
+    *OPENMP_HANDLE.lock().unwrap_or_else(PoisonError::into_inner) =
+        runtime.map(|runtime| runtime.handle.clone());
 }

@@ -6,7 +6,13 @@ use pyo3::{
     types::{PyDict, PyTuple},
 };
 
-use crate::{arguments::Arguments, call::call, error::Outcome, signature::OperatorInfo};
+use crate::{
+    arguments::Arguments,
+    call::{call, run},
+    error::Outcome,
+    graph,
+    signature::OperatorInfo,
+};
 
 /// One of `polyop.ops`.
 #[pyclass(frozen, dict, module = "polyop.ops")]
@@ -20,8 +26,12 @@ impl Operator {
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> Outcome<Bound<'py, PyAny>> {
-        let results =
-            Arguments::bind(self.0, args, kwargs).and_then(|arguments| call(args.py(), &arguments, None));
+        let results = match graph::of_call(args, kwargs) {
+            Some(graph) => graph::record(&graph, self.0, args, kwargs),
+            None => {
+                Arguments::bind(self.0, args, kwargs).and_then(|arguments| call(args.py(), &arguments, None))
+            }
+        };
         results.map_err(|failure| failure.in_operator(self.0.name()))
     }
 
@@ -36,6 +46,14 @@ impl Operator {
         let problem = problem.map_err(|failure| failure.in_operator(self.0.name()))?;
         let results = self.0.parameters().iter().zip(problem.arguments()).filter(|it| it.0.is_result());
         Ok(results.map(|(_, result)| result.operands().first().map(|it| it.shape().to_vec())).collect())
+    }
+
+    /// For the bridge: a call that computes only the results in `out=`, and returns nothing.
+    #[pyo3(signature = (*args, **kwargs))]
+    fn _into<'py>(&self, args: &Bound<'py, PyTuple>, kwargs: Option<&Bound<'py, PyDict>>) -> Outcome<()> {
+        let done = Arguments::bind(self.0, args, kwargs)
+            .and_then(|arguments| run(args.py(), &arguments, None, false));
+        done.map(drop).map_err(|failure| failure.in_operator(self.0.name()))
     }
 
     /// The operator's name, documentation, core and parameters, as a dictionary.

@@ -23,6 +23,10 @@ SAVED = ["save_mean", "save_invstd", "mean", "rstd", "indices"]
 MISREAD = [("native_batch_norm_backward", it) for it in ("weight", "running_mean", "running_var")]
 
 
+def everything():
+    return polyop.torch.enabled(everything=True)
+
+
 def assert_alike(ours, theirs, context, tolerance=1e-4):
     assert (ours is None) == (theirs is None), context
     if theirs is not None:
@@ -77,7 +81,7 @@ def test_every_rule_is_used_and_families_bring_their_operators():
 @pytest.mark.parametrize("name", served())
 def test_a_served_call_has_pytorchs_values_dtypes_and_strides(name):
     expected = [outcome(name, seed) for seed in range(CASES)]
-    with polyop.torch.enabled() as report:
+    with everything() as report:
         found = [outcome(name, seed)[0] for seed in range(CASES)]
     assert report.served[name] > CASES // 8, report
     for seed, (ours, (theirs, dtype)) in enumerate(zip(found, expected, strict=True)):
@@ -122,7 +126,7 @@ def test_training_follows_the_same_path(layout):
     model = convolutional().to(memory_format=layout)
     x, labels = torch.randn(6, 3, 12, 12).to(memory_format=layout), torch.randint(5, [6])
     expected = train(copy.deepcopy(model))
-    with polyop.torch.enabled() as report:
+    with everything() as report:
         found = train(model)
     for index, pair in enumerate(zip(found, expected, strict=True)):
         assert_alike(*pair, index)
@@ -139,7 +143,7 @@ def test_attention_and_rnns_are_served_only_where_no_gradient_is_recorded():
 
     expected = model()
     gradient = torch.autograd.grad(expected.sum(), lstm.weight_ih_l0)[0]
-    with polyop.torch.enabled() as report:
+    with everything() as report:
         assert_alike(torch.autograd.grad(model().sum(), lstm.weight_ih_l0)[0], gradient, "gradient")
         for mode in (torch.no_grad, torch.inference_mode):
             with mode():
@@ -156,7 +160,7 @@ def test_a_call_under_autocast_has_pytorchs_dtypes(name):
         return [it and [getattr(result, "dtype", None) for result in it] for it in results]
 
     expected = dtypes()
-    with polyop.torch.enabled():
+    with everything():
         found = dtypes()
     assert [ours for ours, theirs in zip(found, expected, strict=True) if theirs] == list(
         filter(None, expected)
@@ -171,7 +175,7 @@ def test_recurrent_modules_follow_autocast(module, mode, monkeypatch):
     layer, x = module(1, 1), torch.ones(2, 1, 1)
     with mode(), torch.autocast("cpu", torch.bfloat16):
         expected = layer(x)
-        with polyop.torch.enabled():
+        with everything():
             torch.testing.assert_close(layer(x), expected, rtol=0.05, atol=0.02)
 
 
@@ -179,22 +183,29 @@ def test_winograd_can_be_forbidden_for_a_block():
     # Sums of small integers are exact in a direct convolution, but not in Winograd's.
     x, weight = torch.randint(-3, 4, (4, 64, 32, 32)).float(), torch.randint(-3, 4, (64, 64, 3, 3)).float()
     exact = functional.conv2d(x.double(), weight.double(), padding=1).float()
-    with polyop.torch.enabled():
+    with everything():
         with polyop.torch.enabled(winograd=False):
             assert torch.equal(functional.conv2d(x, weight, padding=1), exact)
         assert not torch.equal(functional.conv2d(x, weight, padding=1), exact)
 
 
+def test_by_default_arithmetic_never_reaches_python():
+    x = torch.ones(1, 2, 4, 4)
+    with polyop.torch.enabled() as report:
+        functional.max_pool2d((x * 0.5 + x).relu_(), 2)
+    assert (list(report.served), list(report.passed)) == (["max_pool2d_with_indices"], [])
+
+
 def test_an_old_pytorch_is_refused(monkeypatch):
     monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.8.0"))
-    with pytest.raises(polyop.Unsupported, match=r"torch is 2.8.0.*2\.9"), polyop.torch.enabled():
+    with pytest.raises(polyop.Unsupported, match=r"torch is 2.8.0.*2\.9"), everything():
         pass
 
 
 def test_other_calls_are_passed_on_with_a_reason_and_leaving_restores_pytorch():
     x, integers = torch.ones(3), torch.arange(3, dtype=torch.int16)
-    with pytest.raises(RuntimeError, match="must match the size"), polyop.torch.enabled() as outer:
-        with polyop.torch.enabled() as inner:
+    with pytest.raises(RuntimeError, match="must match the size"), everything() as outer:
+        with everything() as inner:
             assert (integers + integers).tolist() == [0, 2, 4]
         assert (x * 2).tolist() == (x + x).tolist() == (1 + x).tolist() == [2, 2, 2]
         assert (integers * 0.5).dtype == (x * torch.tensor(2.0, dtype=torch.float64)).dtype == torch.float32
@@ -207,7 +218,7 @@ def test_other_calls_are_passed_on_with_a_reason_and_leaving_restores_pytorch():
 
 
 def test_autograd_still_notices_a_tensor_that_is_changed_in_place():
-    with polyop.torch.enabled(), pytest.raises(RuntimeError, match="modified by an inplace operation"):
+    with everything(), pytest.raises(RuntimeError, match="modified by an inplace operation"):
         torch.ones(3, requires_grad=True).exp().relu_().sum().backward()
 
 
@@ -237,11 +248,11 @@ def test_arithmetic_with_a_python_number_is_pytorchs(dtype, shape):
         return [x * 0.1, x / 7, 2 - x, torch.add(x, 2, alpha=3), x.clone().mul_(3), torch.mul(2, 0.5)]
 
     expected = results()
-    with polyop.torch.enabled():
+    with everything():
         torch.testing.assert_close(results(), expected, rtol=0, atol=0, check_stride=True)
 
 
 def test_the_manuals_example_runs(capsys):
     page = (Path(__file__).parents[3] / "docs/pytorch.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     assert "1 served convolution_backward" in capsys.readouterr().out

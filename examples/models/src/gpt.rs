@@ -1,13 +1,16 @@
-//! A small GPT over bytes, with its backward pass and AdamW. The forward pass keeps what the backward pass needs, and all of it
-//! stays on the device.
+//! A small GPT over bytes. One graph is a whole step of training: the forward pass, the backward pass and AdamW.
+//!
+//! Each layer records its forward pass, and gives a closure that records its backward pass. The parameters and AdamW's averages are the
+//! graph's states, and stay on the device.
 
 use anyhow::{Context, Result};
 use polyop::{
-    DType, Device, InPlace, Invoke, Tensor, View, ViewMut, full,
+    DType, Device, Graph, GraphArgs, GraphInstance, InPlace, Invoke, Layout, Number, Placeholder, Tensor,
+    full,
     ops::{
-        AdamW, Add, Attention, AttentionBackward, CrossEntropy, CrossEntropyBackward, Embedding,
+        AdamW, Add, Attention, AttentionBackward, Cat, CrossEntropy, CrossEntropyBackward, Embedding,
         EmbeddingDenseBackward, Gelu, GeluBackward, Linear, LinearBackward, NativeLayerNorm,
-        NativeLayerNormBackward, Normal, Sum, attention, native_layer_norm,
+        NativeLayerNormBackward, Normal, Sum,
     },
     zeros_on,
 };
@@ -37,296 +40,257 @@ pub struct Sizes {
     pub context: usize,
 }
 
-/// A tensor that is trained, with its gradient and AdamW's two averages.
-struct Parameter {
-    value: Tensor,
-    gradient: Tensor,
-    averages: [Tensor; 2],
-}
-
-impl Parameter {
-    fn new(value: Tensor) -> Result<Self> {
-        let zeros = || zeros_on(value.device(), value.dtype(), value.shape());
-        Ok(Self { gradient: zeros()?, averages: [zeros()?, zeros()?], value })
-    }
-}
-
-/// A linear layer or a layer norm. Each backward method stores the parameters' gradients, and returns the input's.
-struct Affine {
-    weight: Parameter,
-    bias: Parameter,
-}
-
-/// A layer norm's input and its results.
-struct Normalized {
-    input: Tensor,
-    results: native_layer_norm::Outputs,
-}
-
-impl Affine {
-    fn new(weight: Tensor) -> Result<Self> {
-        Ok(Self {
-            bias: Parameter::new(zeros_on(weight.device(), DType::F32, &weight.shape()[..1])?)?,
-            weight: Parameter::new(weight)?,
-        })
-    }
-
-    fn project(&self, x: View<'_>) -> Result<Tensor> {
-        Ok(Linear::args(&x, &self.weight.value).bias(&self.bias.value).run()?.out)
-    }
-
-    fn project_backward(&mut self, x: View<'_>, gradient: &Tensor) -> Result<Tensor> {
-        let all = LinearBackward::args(&x, gradient, &self.weight.value, [true; 3]).run()?;
-        self.keep([all.grad_input, all.grad_weight, all.grad_bias])
-    }
-
-    fn normalize(&self, input: Tensor) -> Result<Normalized> {
-        let (weight, bias) = (&self.weight.value, &self.bias.value);
-        Ok(Normalized {
-            results: NativeLayerNorm::args(&input, weight.len(), NORM_EPS).weight(weight).bias(bias).run()?,
-            input,
-        })
-    }
-
-    fn normalize_backward(
-        &mut self,
-        Normalized { input, results }: &Normalized,
-        gradient: &Tensor,
-    ) -> Result<Tensor> {
-        let (weight, bias) = (&self.weight.value, &self.bias.value);
-        let args = NativeLayerNormBackward::args(
-            gradient,
-            input,
-            weight.len(),
-            &results.mean,
-            &results.rstd,
-            [true; 3],
-        );
-        let all = args.weight(weight).bias(bias).run()?;
-        self.keep([all.grad_input, all.grad_weight, all.grad_bias])
-    }
-
-    fn keep(&mut self, gradients: [Option<Tensor>; 3]) -> Result<Tensor> {
-        let [input, weight, bias] =
-            gradients.map(|gradient| gradient.context("all three gradients were asked for"));
-        (self.weight.gradient, self.bias.gradient) = (weight?, bias?);
-        input
-    }
-}
-
-/// A pre-norm transformer block: `x + attention(norm(x))`, and then `x + mlp(norm(x))`.
-struct Block {
-    attention_norm: Affine,
-    qkv: Affine,
-    attention_output: Affine,
-    mlp_norm: Affine,
-    up: Affine,
-    down: Affine,
-}
-
-/// What a block's backward pass needs.
-struct Saved {
-    before_attention: Normalized,
-    /// Batch × context × 3 × heads × features.
-    qkv: Tensor,
-    attention: attention::Outputs,
-    before_mlp: Normalized,
-    wide: Tensor,
-    activated: Tensor,
-}
-
 /// Swaps the context and the heads, which attention wants first.
 const HEADS_FIRST: [usize; 4] = [0, 2, 1, 3];
 
-/// The query, the key and the value.
-fn split_heads(qkv: &Tensor) -> Result<[View<'_>; 3]> {
-    let part = |index| qkv.view().select(2, index)?.permute(&HEADS_FIRST);
-    Ok([part(0)?, part(1)?, part(2)?])
+/// Records a layer's backward pass: from the gradient of its result, that of its input.
+type Backward = Box<dyn FnOnce(&mut Recording, Placeholder) -> Result<Placeholder>>;
+
+/// A layer's result, and its backward pass.
+type Layer = (Placeholder, Backward);
+
+/// Records a layer's forward pass on its input.
+type Forward<'a> = dyn Fn(&mut Recording, Placeholder) -> Result<Layer> + 'a;
+
+/// A tensor that is trained, with AdamW's two averages.
+#[derive(Clone, Copy)]
+struct Parameter {
+    value: Placeholder,
+    averages: [Placeholder; 2],
 }
 
-/// Attention's result as rows of `shape`. It has the query's order of dimensions, so this copies nothing.
-fn joined_heads<'a>(attention: &'a attention::Outputs, shape: &[usize]) -> Result<View<'a>> {
-    Ok(attention.out.view().permute(&HEADS_FIRST)?.reshape(shape)?)
+/// A step of training while it is recorded.
+struct Recording {
+    graph: Graph,
+    sizes: Sizes,
+    seed: i64,
+    /// How many random matrices have been drawn.
+    matrices: usize,
+    /// The first values of the graph's states.
+    states: Vec<Tensor>,
+    /// The parameters whose gradients have been recorded.
+    gradients: Vec<(Parameter, Placeholder)>,
 }
 
-impl Block {
-    fn forward(&self, x: Tensor, Sizes { heads, head_size, context, .. }: Sizes) -> Result<(Tensor, Saved)> {
-        let before_attention = self.attention_norm.normalize(x)?;
-        let x = &before_attention.input;
-        let qkv = self.qkv.project(before_attention.results.out.view())?.reshape(&[
-            x.shape()[0],
-            context,
-            3,
-            heads,
-            head_size,
-        ])?;
-        let [query, key, value] = split_heads(&qkv)?;
-        let attention = Attention::args(&query, &key, &value).is_causal(true).run()?;
-        let mut sum = self.attention_output.project(joined_heads(&attention, x.shape())?)?;
-        Add::args(InPlace(&mut sum), x).call()?;
-
-        let before_mlp = self.mlp_norm.normalize(sum)?;
-        let wide = self.up.project(before_mlp.results.out.view())?;
-        let activated = Gelu::args(&wide).run()?.out;
-        let mut sum = self.down.project(activated.view())?;
-        Add::args(InPlace(&mut sum), &before_mlp.input).call()?;
-        Ok((sum, Saved { before_attention, qkv, attention, before_mlp, wide, activated }))
+impl Recording {
+    fn state(&mut self, tensor: Tensor) -> Result<Placeholder> {
+        let placeholder = self.graph.state(tensor.dtype(), *tensor.layout())?;
+        self.states.push(tensor);
+        Ok(placeholder)
     }
 
-    /// Turns the gradient of the block's result into that of its input.
-    fn backward(&mut self, saved: Saved, gradient: &mut Tensor) -> Result<()> {
-        let Saved { before_attention, qkv, attention, before_mlp, wide, activated } = saved;
-        let mut of_wide = self.down.project_backward(activated.view(), gradient)?;
-        GeluBackward::args(InPlace(&mut of_wide), &wide).call()?;
-        let of_normalized = self.up.project_backward(before_mlp.results.out.view(), &of_wide)?;
-        Add::args(InPlace(gradient), &self.mlp_norm.normalize_backward(&before_mlp, &of_normalized)?)
-            .call()?;
+    fn parameter(&mut self, first: Tensor) -> Result<Parameter> {
+        let [mean, square] = [(); 2].map(|()| zeros_on(first.device(), first.dtype(), first.shape()));
+        Ok(Parameter { value: self.state(first)?, averages: [self.state(mean?)?, self.state(square?)?] })
+    }
 
-        let &[batch, context, _, heads, features] = qkv.shape() else {
-            unreachable!("the forward pass shaped it")
+    fn vector(&mut self, len: usize, value: f64) -> Result<Parameter> {
+        self.parameter(full(self.graph.device(), DType::F32, &[len], value)?)
+    }
+
+    /// The n-th matrix takes the random numbers of the seed at the offset n.
+    fn matrix(&mut self, rows: usize, columns: usize) -> Result<Parameter> {
+        let mut weight = zeros_on(self.graph.device(), DType::F32, &[rows, columns])?;
+        Normal::args(InPlace(&mut weight), self.seed).offset(self.matrices).std(INITIAL_STD).call()?;
+        self.matrices += 1;
+        self.parameter(weight)
+    }
+
+    /// Notes the gradients of a weight and a bias, and gives that of the input.
+    fn keep(
+        &mut self,
+        parameters: [Parameter; 2],
+        gradients: [Option<Placeholder>; 3],
+    ) -> Result<Placeholder> {
+        let [input, weight, bias] =
+            gradients.map(|gradient| gradient.context("all three gradients were asked for"));
+        self.gradients.extend(parameters.into_iter().zip([weight?, bias?]));
+        input
+    }
+
+    fn linear(&mut self, x: Placeholder, outputs: usize) -> Result<Layer> {
+        let (weight, bias) = (self.matrix(outputs, x.shape()[2])?, self.vector(outputs, 0.0)?);
+        let backward: Backward = Box::new(move |step, gradient| {
+            let all = step.graph.add(LinearBackward::args(x, gradient, weight.value, [true; 3]))?;
+            step.keep([weight, bias], [all.grad_input, all.grad_weight, all.grad_bias])
+        });
+        Ok((self.graph.add(Linear::args(x, weight.value).bias(bias.value))?.out, backward))
+    }
+
+    fn norm(&mut self, x: Placeholder) -> Result<Layer> {
+        let width = x.shape()[2];
+        let (weight, bias) = (self.vector(width, 1.0)?, self.vector(width, 0.0)?);
+        let saved = self
+            .graph
+            .add(NativeLayerNorm::args(x, width, NORM_EPS).weight(weight.value).bias(bias.value))?;
+        let backward: Backward = Box::new(move |step, gradient| {
+            let args = NativeLayerNormBackward::args(gradient, x, width, saved.mean, saved.rstd, [true; 3]);
+            let all = step.graph.add(args.weight(weight.value).bias(bias.value))?;
+            step.keep([weight, bias], [all.grad_input, all.grad_weight, all.grad_bias])
+        });
+        Ok((saved.out, backward))
+    }
+
+    fn gelu(&mut self, x: Placeholder) -> Result<Layer> {
+        let backward: Backward =
+            Box::new(move |step, gradient| Ok(step.graph.add(GeluBackward::args(gradient, x))?.grad_input));
+        Ok((self.graph.add(Gelu::args(x))?.out, backward))
+    }
+
+    /// Causal attention, on the queries, keys and values side by side.
+    fn attention(&mut self, qkv: Placeholder) -> Result<Layer> {
+        let (Sizes { heads, head_size, context, .. }, batch) = (self.sizes, qkv.shape()[0]);
+        let (split, joined) = ([batch, context, heads, head_size], [batch, context, heads * head_size]);
+        let to_heads = move |graph: &Graph, rows| graph.permute(graph.reshape(rows, &split)?, &HEADS_FIRST);
+        let to_rows = move |graph: &Graph, heads| graph.reshape(graph.permute(heads, &HEADS_FIRST)?, &joined);
+
+        let part = |index| {
+            to_heads(&self.graph, self.graph.slice(qkv, 2, index * joined[2]..(index + 1) * joined[2], 1)?)
         };
-        let of_heads =
-            self.attention_output.project_backward(joined_heads(&attention, gradient.shape())?, gradient)?;
-        let of_heads = of_heads.reshape(&[batch, context, heads, features])?.permute(&HEADS_FIRST)?;
-        // The three gradients are written side by side, where the projection's backward pass reads them.
-        let mut of_qkv = zeros_on(qkv.device(), DType::F32, qkv.shape())?;
-        let (of_query, rest) = of_qkv.view_mut().split(2, 1)?;
-        let (of_key, of_value) = rest.split(2, 1)?;
-        let [of_query, of_key, of_value] =
-            [of_query, of_key, of_value].map(|part| part.select(2, 0)?.permute(&HEADS_FIRST));
-        let [query, key, value] = split_heads(&qkv)?;
-        let args =
-            AttentionBackward::args(&of_heads, &query, &key, &value, &attention.out, &attention.logsumexp)
-                .is_causal(true);
-        args.grad_query(&mut of_query?).grad_key(&mut of_key?).grad_value(&mut of_value?).call()?;
-        let of_qkv = of_qkv.reshape(&[batch, context, 3 * heads * features])?;
-        let of_normalized = self.qkv.project_backward(before_attention.results.out.view(), &of_qkv)?;
-        Ok(Add::args(
-            InPlace(gradient),
-            &self.attention_norm.normalize_backward(&before_attention, &of_normalized)?,
-        )
-        .call()?)
+        let (query, key, value) = (part(0)?, part(1)?, part(2)?);
+        let seen = self.graph.add(Attention::args(query, key, value).is_causal(true))?;
+        let backward: Backward = Box::new(move |Recording { graph, .. }, gradient| {
+            let args = AttentionBackward::args(
+                to_heads(graph, gradient)?,
+                query,
+                key,
+                value,
+                seen.out,
+                seen.logsumexp,
+            );
+            let all = graph.add(args.is_causal(true))?;
+            // Make has the three gradients written side by side, so this copies nothing.
+            let parts = [
+                to_rows(graph, all.grad_query)?,
+                to_rows(graph, all.grad_key)?,
+                to_rows(graph, all.grad_value)?,
+            ];
+            Ok(graph.add(Cat::args(&parts).dim(2))?.out)
+        });
+        Ok((to_rows(&self.graph, seen.out)?, backward))
+    }
+
+    /// `x` through `layers`, one after another.
+    fn sequence(&mut self, mut x: Placeholder, layers: &[&Forward<'_>]) -> Result<Layer> {
+        let mut backwards = Vec::new();
+        for layer in layers {
+            let (result, backward) = layer(self, x)?;
+            backwards.push(backward);
+            x = result;
+        }
+        Ok((
+            x,
+            Box::new(|step, gradient| {
+                backwards.into_iter().try_rfold(gradient, |gradient, backward| backward(step, gradient))
+            }),
+        ))
+    }
+
+    /// `x + branch`, where the branch was computed from `x`.
+    fn residual(&mut self, x: Placeholder, (branch, backward): Layer) -> Result<Layer> {
+        let backward: Backward = Box::new(|step, gradient| {
+            let through_branch = backward(step, gradient)?;
+            Ok(step.graph.add(Add::args(gradient, through_branch))?.out)
+        });
+        Ok((self.graph.add(Add::args(branch, x))?.out, backward))
+    }
+
+    /// A pre-norm transformer block: `x + attention(norm(x))`, and then `x + mlp(norm(x))`.
+    fn block(&mut self, x: Placeholder) -> Result<Layer> {
+        let width = x.shape()[2];
+        let with_residual = |inner: fn(&mut Self, Placeholder) -> Result<Layer>, inner_width| {
+            move |step: &mut Self, x| {
+                let branch = step.sequence(
+                    x,
+                    &[&Self::norm, &|it, x| it.linear(x, inner_width), &inner, &|it, x| it.linear(x, width)],
+                )?;
+                step.residual(x, branch)
+            }
+        };
+        self.sequence(x, &[&with_residual(Self::attention, 3 * width), &with_residual(Self::gelu, 4 * width)])
+    }
+
+    /// The mean loss of predicting each next byte of `sequences`, with the gradients of all parameters.
+    fn loss(&mut self, sequences: Placeholder) -> Result<Placeholder> {
+        let Sizes { layers, heads, head_size, context } = self.sizes;
+        let (inputs, targets) = (
+            self.graph.slice(sequences, 1, 0..context, 1)?,
+            self.graph.slice(sequences, 1, 1..context + 1, 1)?,
+        );
+        let (tokens, positions) =
+            (self.matrix(VOCABULARY, heads * head_size)?, self.matrix(context, heads * head_size)?);
+        let x = self
+            .graph
+            .add(Add::args(self.graph.add(Embedding::args(tokens.value, inputs))?.out, positions.value))?
+            .out;
+        let head = |step: &mut Self, x| step.linear(x, VOCABULARY);
+        let mut all: Vec<&Forward<'_>> = vec![&Self::block; layers];
+        all.extend([&Self::norm as &Forward<'_>, &head]);
+        let (logits, backward) = self.sequence(x, &all)?;
+
+        // The classes are the second dimension, as in PyTorch.
+        let by_class = self.graph.permute(logits, &[0, 2, 1])?;
+        let one = full(self.graph.device(), DType::F32, &[], 1.0)?.into_constant();
+        let loss = self.graph.add(CrossEntropy::args(by_class, targets))?.out;
+        let of_logits = self.graph.add(CrossEntropyBackward::args(&one, by_class, targets))?.grad_input;
+        let gradient = backward(self, self.graph.permute(of_logits, &[0, 2, 1])?)?;
+        let of_tokens = self
+            .graph
+            .add(EmbeddingDenseBackward::args(gradient, inputs, VOCABULARY, -1, false))?
+            .grad_weight;
+        self.gradients
+            .extend([(tokens, of_tokens), (positions, self.graph.add(Sum::args(gradient).dim(0))?.out)]);
+        Ok(loss)
+    }
+
+    /// One call of AdamW updates all parameters. The step's number and the learning rate are scalars of each call.
+    fn update(&self) -> Result<()> {
+        let list = |part: fn(&(Parameter, Placeholder)) -> Placeholder| {
+            Vec::from_iter(self.gradients.iter().map(part))
+        };
+        let (values, gradients) = (list(|it| it.0.value), list(|it| it.1));
+        let (means, squares) = (list(|it| it.0.averages[0]), list(|it| it.0.averages[1]));
+        let [step, learning_rate] = [(); 2].map(|()| self.graph.scalar(DType::F64));
+        self.graph.add(
+            AdamW::args(&values[..], &gradients[..], &means[..], &squares[..], step).lr(learning_rate),
+        )?;
+        Ok(())
     }
 }
 
 /// The network, and the state of its optimizer.
 pub struct Gpt {
-    sizes: Sizes,
-    tokens: Parameter,
-    positions: Parameter,
-    blocks: Vec<Block>,
-    norm: Affine,
-    head: Affine,
+    step: GraphInstance,
+    states: Vec<Tensor>,
     steps: u32,
 }
 
 impl Gpt {
-    /// With random weights, which are the same on every device. The n-th matrix takes the numbers of `seed` at the offset n.
-    pub fn new(sizes: Sizes, seed: i64, device: Device) -> Result<Self> {
-        let (width, mut offsets) = (sizes.heads * sizes.head_size, 0..);
-        let mut matrix = |rows: usize, columns: usize| {
-            let mut weight = zeros_on(device, DType::F32, &[rows, columns])?;
-            Normal::args(InPlace(&mut weight), seed)
-                .offset(offsets.next().unwrap_or(0))
-                .std(INITIAL_STD)
-                .call()?;
-            anyhow::Ok(weight)
-        };
-        let norm = || Affine::new(full(device, DType::F32, &[width], 1.0)?);
-        let (tokens, positions) =
-            (Parameter::new(matrix(VOCABULARY, width)?)?, Parameter::new(matrix(sizes.context, width)?)?);
-        let block = |_| {
-            Ok(Block {
-                attention_norm: norm()?,
-                qkv: Affine::new(matrix(3 * width, width)?)?,
-                attention_output: Affine::new(matrix(width, width)?)?,
-                mlp_norm: norm()?,
-                up: Affine::new(matrix(4 * width, width)?)?,
-                down: Affine::new(matrix(width, 4 * width)?)?,
-            })
-        };
-        let blocks = (0..sizes.layers).map(block).collect::<Result<_>>()?;
-        Ok(Self {
+    /// For batches of `batch` sequences, with random weights that are the same on every device.
+    pub fn new(sizes: Sizes, batch: usize, seed: i64, device: Device) -> Result<Self> {
+        let mut step = Recording {
+            graph: Graph::new(device),
             sizes,
-            tokens,
-            positions,
-            blocks,
-            norm: norm()?,
-            head: Affine::new(matrix(VOCABULARY, width)?)?,
-            steps: 0,
-        })
+            seed,
+            matrices: 0,
+            states: Vec::new(),
+            gradients: Vec::new(),
+        };
+        let loss =
+            step.loss(step.graph.input(DType::I64, Layout::contiguous(&[batch, sizes.context + 1])?))?;
+        step.update()?;
+        step.graph.output(loss)?;
+        Ok(Self { step: step.graph.make()?, states: step.states, steps: 0 })
     }
 
-    /// One step of training on integers of batch × context. It gives the mean loss before the step, on the device.
-    pub fn step(&mut self, inputs: View<'_>, targets: View<'_>, learning_rate: f64) -> Result<Tensor> {
-        let mut x = Embedding::args(&self.tokens.value, &inputs).run()?.out;
-        Add::args(InPlace(&mut x), &self.positions.value).call()?;
-        let mut saved = Vec::new();
-        for block in &self.blocks {
-            let (next, own) = block.forward(x, self.sizes)?;
-            x = next;
-            saved.push(own);
-        }
-        let last = self.norm.normalize(x)?;
-        let mut logits = self.head.project(last.results.out.view())?;
-        // The classes are the second dimension, as in PyTorch.
-        let mut by_class = logits.view_mut().permute(&[0, 2, 1])?;
-        let loss = CrossEntropy::args(&by_class, &targets).run()?.out;
-
-        // The logits become their own gradient.
-        CrossEntropyBackward::args(
-            &full(loss.device(), DType::F32, &[], 1.0)?,
-            InPlace(&mut by_class),
-            &targets,
-        )
-        .call()?;
-        let of_normalized = self.head.project_backward(last.results.out.view(), &logits)?;
-        let mut gradient = self.norm.normalize_backward(&last, &of_normalized)?;
-        self.blocks
-            .iter_mut()
-            .zip(saved)
-            .rev()
-            .try_for_each(|(block, saved)| block.backward(saved, &mut gradient))?;
-        Sum::args(&gradient).dim(0).out(&mut self.positions.gradient).call()?;
-        EmbeddingDenseBackward::args(&gradient, &inputs, VOCABULARY, -1, false)
-            .grad_weight(&mut self.tokens.gradient)
-            .call()?;
-        self.update(learning_rate).map(|()| loss)
-    }
-
-    /// One call of AdamW updates all parameters.
-    fn update(&mut self, learning_rate: f64) -> Result<()> {
-        let of_blocks = self.blocks.iter_mut().flat_map(|block| {
-            [
-                &mut block.attention_norm,
-                &mut block.qkv,
-                &mut block.attention_output,
-                &mut block.mlp_norm,
-                &mut block.up,
-                &mut block.down,
-            ]
-        });
-        let affine = of_blocks
-            .chain([&mut self.norm, &mut self.head])
-            .flat_map(|layer| [&mut layer.weight, &mut layer.bias]);
-        let (mut gradients, [mut values, mut means, mut squares]): (_, [Vec<ViewMut<'_>>; 3]) =
-            (Vec::new(), Default::default());
-        for Parameter { value, gradient, averages: [mean, square] } in
-            affine.chain([&mut self.tokens, &mut self.positions])
-        {
-            values.push(value.view_mut());
-            gradients.push(gradient.view());
-            means.push(mean.view_mut());
-            squares.push(square.view_mut());
-        }
+    /// One step of training on i64 bytes of batch × (context + 1). It gives the mean loss before the step, on the device.
+    pub fn step(&mut self, sequences: &Tensor, learning_rate: f64) -> Result<Tensor> {
         self.steps += 1;
-        let args = AdamW::args(
-            &mut values[..],
-            &gradients[..],
-            &mut means[..],
-            &mut squares[..],
-            f64::from(self.steps),
-        );
-        Ok(args.lr(learning_rate).call()?)
+        let scalars = [self.steps.into(), learning_rate].map(Number::Float);
+        let mut states = Vec::from_iter(self.states.iter_mut().map(Tensor::view_mut));
+        Ok(self
+            .step
+            .run(GraphArgs::new(&[sequences.view()]).states(&mut states).scalars(&scalars))?
+            .remove(0))
     }
 }

@@ -3,7 +3,10 @@
 use std::{
     any::Any,
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use super::{Constant, Frozen, RawTensor, Tensor};
@@ -26,6 +29,10 @@ struct PackedForm {
 /// The memory of a [`Constant`] and its packed forms. Every view of the constant points to this buffer.
 struct ConstantBuffer {
     elements: Arc<dyn Buffer>,
+    /// Lets a borrowed view become a holder again.
+    this: Weak<Self>,
+    /// No other constant has had it or will have it, which is not true of an address.
+    serial_number: u64,
     /// Keyed by the address at which their view starts.
     forms: Mutex<BTreeMap<usize, Vec<PackedForm>>>,
 }
@@ -54,7 +61,13 @@ impl ConstantBuffer {
 impl Tensor {
     /// Gives up the right to write, for good. Operators then pack it as a weight only once, and the packed form dies with it.
     pub fn into_constant(self) -> Constant {
-        let constant_buffer = Arc::new(ConstantBuffer { elements: self.holder.0, forms: Mutex::default() });
+        static CONSTANTS: AtomicU64 = AtomicU64::new(0);
+        let constant_buffer = Arc::new_cyclic(|this| ConstantBuffer {
+            elements: self.holder.0,
+            this: this.clone(),
+            serial_number: CONSTANTS.fetch_add(1, Ordering::Relaxed),
+            forms: Mutex::default(),
+        });
         let memory = Memory { address: self.raw.memory.address, ..Memory::start_of(&*constant_buffer) };
         Tensor {
             raw: RawTensor { memory, spec: self.raw.spec.with_constant(true) },
@@ -76,6 +89,18 @@ impl<S> Tensor<S> {
 
     fn constant_buffer(&self) -> Option<&ConstantBuffer> {
         (self.own_buffer()? as &dyn Any).downcast_ref()
+    }
+
+    /// This view as a [`Constant`] of its own, if it is a view of one.
+    #[doc(hidden)]
+    pub fn to_constant(&self) -> Option<Constant> {
+        Some(Tensor { raw: self.raw, holder: Frozen(self.constant_buffer()?.this.upgrade()?) })
+    }
+
+    /// Names the [`Constant`] that this is a view of, if any. The number is never used again in this process.
+    #[doc(hidden)]
+    pub fn serial_number(&self) -> Option<u64> {
+        self.constant_buffer().map(|constant_buffer| constant_buffer.serial_number)
     }
 
     /// For implementations: the form of this view of a [`Constant`] that `key` names. Only the first call has to `make` it,

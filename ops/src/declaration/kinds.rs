@@ -21,7 +21,7 @@ use std::{convert::identity, marker::PhantomData, sync::Arc};
 use polyop_handle::{RawTensor, Tensor, View, ViewMut};
 
 use crate::{
-    Access, Argument, Attribute, Choice, Operand, Type,
+    Access, Argument, Attribute, Choice, Operand, Placeholder, Type,
     plan::Frame,
     program::{BoundProgram, Program},
 };
@@ -92,8 +92,10 @@ pub trait Kind {
 #[doc(hidden)]
 pub trait Returned {
     type Tensors: std::fmt::Debug;
+    type Placeholders: std::fmt::Debug;
 
     fn returned(tensors: Vec<Tensor>) -> Self::Tensors;
+    fn recorded(placeholders: Vec<Placeholder>) -> Self::Placeholders;
 }
 
 fn mismatch() -> ! {
@@ -292,34 +294,34 @@ impl<K: Kind> Kind for Option<K> {
     }
 }
 
-impl Returned for Output {
-    type Tensors = Tensor;
-
-    fn returned(mut tensors: Vec<Tensor>) -> Tensor {
-        tensors.pop().unwrap_or_else(|| mismatch())
-    }
+fn only<T>(mut all: Vec<T>) -> T {
+    all.pop().unwrap_or_else(|| mismatch())
 }
 
-impl Returned for Auxiliary {
-    type Tensors = Tensor;
-
-    fn returned(tensors: Vec<Tensor>) -> Tensor {
-        Output::returned(tensors)
-    }
+fn only_if_any<T>(mut all: Vec<T>) -> Option<T> {
+    all.pop()
 }
 
-impl Returned for Option<Output> {
-    type Tensors = Option<Tensor>;
+macro_rules! results {
+    ($($kind:ty: $tensors:ty, $placeholders:ty, $from_list:ident;)*) => {$(
+        impl Returned for $kind {
+            type Tensors = $tensors;
+            type Placeholders = $placeholders;
 
-    fn returned(mut tensors: Vec<Tensor>) -> Option<Tensor> {
-        tensors.pop()
-    }
+            fn returned(tensors: Vec<Tensor>) -> $tensors {
+                $from_list(tensors)
+            }
+
+            fn recorded(placeholders: Vec<Placeholder>) -> $placeholders {
+                $from_list(placeholders)
+            }
+        }
+    )*};
 }
 
-impl Returned for List<Output> {
-    type Tensors = Vec<Tensor>;
-
-    fn returned(tensors: Vec<Tensor>) -> Vec<Tensor> {
-        tensors
-    }
+results! {
+    Output: Tensor, Placeholder, only;
+    Auxiliary: Tensor, Placeholder, only;
+    Option<Output>: Option<Tensor>, Option<Placeholder>, only_if_any;
+    List<Output>: Vec<Tensor>, Vec<Placeholder>, identity;
 }

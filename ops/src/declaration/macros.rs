@@ -1,7 +1,7 @@
 //! The declaration macros.
 
 /// Declares an operator: a type that implements [`Op`](crate::Op), and beside it a module with the operator's
-/// `Args`, `Problem`, `Operands` and `Outputs`.
+/// `Args`, `Problem`, `Operands`, `Outputs` and `Recorded`.
 ///
 /// ```
 /// use polyop::{Result, extend::*, ops::Copy};
@@ -57,6 +57,13 @@ macro_rules! operator {
             #[non_exhaustive]
             pub struct Outputs {
                 $($(#[doc = $result_doc])+ pub $result: <$Result $(<$Inner>)? as Returned>::Tensors,)*
+            }
+
+            /// What a graph gives back when it records a call.
+            #[derive(Debug)]
+            #[non_exhaustive]
+            pub struct Recorded {
+                $($(#[doc = $result_doc])+ pub $result: <$Result $(<$Inner>)? as Returned>::Placeholders,)*
             }
 
             $crate::operator!(@stages $Op $Role $module [$($doc)+] [$($result: $Result $(<$Inner>)?,)*]
@@ -117,6 +124,7 @@ macro_rules! operator {
             type Problem = Problem;
             type Operands<'a> = Operands<'a>;
             type Outputs = Outputs;
+            type Recorded = Recorded;
             type Seal = Self;
 
             #[inline]
@@ -160,6 +168,12 @@ macro_rules! operator {
             #[allow(unused_mut, unused_variables, reason = "there may be no result")]
             fn outputs(mut all: Vec<Vec<$crate::plumbing::Tensor>>) -> Outputs {
                 Outputs { $($result: <$Result>::returned(std::mem::take(&mut all[Position::$result as usize]))),* }
+            }
+
+            #[inline]
+            #[allow(unused_mut, unused_variables, reason = "there may be no result")]
+            fn recorded(mut all: Vec<Vec<$crate::Placeholder>>) -> Recorded {
+                Recorded { $($result: <$Result>::recorded(std::mem::take(&mut all[Position::$result as usize]))),* }
             }
         }
     };

@@ -5,6 +5,7 @@ mod catalog;
 pub mod kinds;
 mod macros;
 mod number;
+mod placeholder;
 mod schema;
 mod value;
 
@@ -12,6 +13,7 @@ pub(crate) use attribute::choice;
 pub use attribute::{Attribute, Choice, Ints};
 pub(crate) use catalog::{Listed, built_in, family, listed, symmetric_padding};
 pub use number::Number;
+pub use placeholder::{Placeholder, PlaceholderId};
 use polyop_handle::{Result, Tensor};
 pub use schema::{Access, Parameter, Role, Schema, Type, without_raw_prefix};
 pub use value::{Pass, Passed, Value};
@@ -35,6 +37,9 @@ pub trait Op: Sized + 'static {
     /// What the returning form gives back.
     type Outputs;
 
+    /// What a graph gives back when it records a call: a placeholder for each result.
+    type Recorded;
+
     /// The names, types and defaults of the arguments, for use at run time.
     fn schema() -> &'static Schema;
 
@@ -57,6 +62,9 @@ pub trait Op: Sized + 'static {
 
     #[doc(hidden)]
     fn outputs(results: Vec<Vec<Tensor>>) -> Self::Outputs;
+
+    #[doc(hidden)]
+    fn recorded(results: Vec<Vec<Placeholder>>) -> Self::Recorded;
 }
 
 /// The arguments of the operator `Op`.

@@ -2,10 +2,10 @@
 
 use std::hash::{Hash, Hasher};
 
-use polyop_handle::{RawTensor, Tensor, View, ViewMut, Writable};
+use polyop_handle::{Constant, RawTensor, Tensor, View, ViewMut, Writable};
 
 use super::kinds::{Auxiliary, InOut, InPlace, Input, List, Mask, Output, Overwritable, Scalar};
-use crate::{Activation, Attribute, Choice, Ints, Number, Parameter, Type};
+use crate::{Activation, Attribute, Choice, Ints, Number, Parameter, Placeholder, PlaceholderId, Type};
 
 /// One argument of a call. A call is one value for each [`Parameter`], in order.
 #[derive(Debug, Default)]
@@ -28,6 +28,18 @@ pub enum Value<'a> {
     Scalar(f64),
     /// The same with its category, for a parameter of [`Type::Number`] or in the place of a tensor.
     Number(Number),
+    /// A tensor or a scalar of a graph that is being recorded.
+    #[doc(hidden)]
+    Placeholder(PlaceholderId),
+    /// A list of such tensors.
+    #[doc(hidden)]
+    Placeholders(&'a [Placeholder]),
+    /// The constants of a graph that is being called.
+    #[doc(hidden)]
+    Constants(&'a [Constant]),
+    /// The scalars of a graph that is being called.
+    #[doc(hidden)]
+    Numbers(&'a [Number]),
 }
 
 /// Proof that a tensor was borrowed.
@@ -67,6 +79,10 @@ impl<'a> Value<'a> {
             Self::Attribute(attribute) => Value::Attribute(*attribute),
             Self::Scalar(scalar) => Value::Scalar(*scalar),
             Self::Number(number) => Value::Number(*number),
+            Self::Placeholder(id) => Value::Placeholder(*id),
+            Self::Placeholders(placeholders) => Value::Placeholders(placeholders),
+            Self::Constants(constants) => Value::Constants(constants),
+            Self::Numbers(numbers) => Value::Numbers(numbers),
         }
     }
 
@@ -86,6 +102,7 @@ impl<'a> Value<'a> {
             Self::Input(Lent(tensor)) | Self::Output(LentMut(tensor)) => (item == 0).then_some(tensor),
             Self::Inputs(tensors) => tensors.get(item).map(Tensor::as_raw),
             Self::Outputs(tensors) => tensors.0.get(item).map(Tensor::as_raw),
+            Self::Constants(constants) => constants.get(item).map(Tensor::as_raw),
             _ => None,
         }
     }
@@ -93,6 +110,13 @@ impl<'a> Value<'a> {
     #[inline]
     pub(crate) fn tensors(&self) -> impl Iterator<Item = &RawTensor> {
         (0..).map_while(|item| self.tensor(item))
+    }
+
+    /// Its tensors, for reading.
+    #[doc(hidden)]
+    pub fn views(&self) -> impl Iterator<Item = View<'_>> {
+        // SAFETY: every variant with tensors borrows them for as long as the value lives.
+        self.tensors().map(|&raw| unsafe { View::from_raw(raw) })
     }
 
     /// Hashes what the value adds to the problem: no address and no scalar.
@@ -181,6 +205,20 @@ passes! {
     <C: Choice> C: C = |it| Value::Attribute(Attribute::Choice(it.name()));
     <> Ints: Ints = |it| Value::Attribute(Attribute::Ints(it));
 }
+
+macro_rules! passes_placeholders {
+    ($($kind:ty),*; $($list:ty),*) => {passes! {
+        $(
+            <> $kind: Placeholder = |it| Value::Placeholder(it.id());
+            <> $kind: &Placeholder = |it| Value::Placeholder(it.id());
+        )*
+        $(
+            <> $list: &'a [Placeholder] = |it| Value::Placeholders(it);
+            <; const N> $list: &'a [Placeholder; N] = |it| Value::Placeholders(it);
+        )*
+    }};
+}
+passes_placeholders!(Input, Overwritable, InOut, Output, Auxiliary, Scalar, Number; List<Input>, List<InOut>, List<Output>);
 
 macro_rules! passes_numbers {
     ($($type:ty = |$it:ident| $number:expr;)*) => {$(passes! {

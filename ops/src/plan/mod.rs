@@ -1,11 +1,13 @@
 //! A made problem: kernels in order, each with the places of its tensors. Running it plans and allocates nothing.
 
+mod graph;
 mod planner;
 mod staging;
 
-pub use planner::Planner;
+pub use graph::{Boundary, BoundaryTensor, GraphPlan, NodeName, Storage};
+pub use planner::{CoreCall, Planner};
 use polyop_handle::{
-    DType, Error, Handle, Layout, Memory, RawTensor, Result, TensorSpec, ViewMut, ensure,
+    DType, Device, Error, Handle, Layout, Memory, RawTensor, Result, Stream, TensorSpec, ViewMut, ensure,
     with_default_float_mode,
 };
 
@@ -17,14 +19,14 @@ use crate::{
 };
 
 /// The alignment of everything in the workspace: the strictest that a device asks of a bound buffer.
-const ALIGNMENT: usize = 256;
+pub const ALIGNMENT: usize = 256;
 
 /// One kernel, with operands that the planner has checked.
 struct Step {
     kernel: Box<dyn Kernel>,
     arguments: Vec<Argument>,
     workspace: Operand,
-    /// Whether an argument is a scalar of the call.
+    /// Whether an argument is a scalar that the caller gave, and that may be out of range.
     reads_scalars: bool,
 }
 
@@ -32,6 +34,73 @@ struct Step {
 struct Loop {
     steps: Vec<Step>,
     iterations: usize,
+}
+
+impl Loop {
+    /// Its steps, unless it never runs.
+    #[inline]
+    fn running_steps(&self) -> &[Step] {
+        if self.iterations > 0 { &self.steps } else { &[] }
+    }
+
+    /// # Safety
+    /// `frame` must have the tensors that the steps were planned for, borrowed as their operands need, and all of the workspace.
+    #[inline]
+    unsafe fn run(&self, frame: &Frame<'_>, stream: Option<&dyn Stream>) -> Result<()> {
+        for iteration in 0..self.iterations {
+            let frame = Frame { iteration, ..*frame };
+            for step in &self.steps {
+                // SAFETY: the caller vouches for the frame. The planner gave the step's scratch memory to none of its operands.
+                unsafe {
+                    let workspace = ViewMut::from_raw(frame.locate(&step.workspace));
+                    step.kernel.call(&step.arguments, &frame, Context { stream, workspace })?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Refuses a scalar that any of `steps` would refuse, so that the steps before that one need not have written anything.
+///
+/// # Safety
+/// As for [`Loop::run`].
+#[inline]
+unsafe fn check_scalars<'a>(steps: impl Iterator<Item = &'a Step>, frame: &Frame<'_>) -> Result<()> {
+    // SAFETY: the caller vouches for the frame.
+    steps
+        .filter(|step| step.reads_scalars)
+        .try_for_each(|step| unsafe { step.kernel.check_scalars(&step.arguments, frame) })
+}
+
+/// What a call needs at any alignment, if its plan uses so many bytes of an aligned workspace.
+fn with_slack(bytes: usize) -> usize {
+    if bytes == 0 { 0 } else { bytes + ALIGNMENT }
+}
+
+/// Does `run` in the default floating-point mode, with the start of `bytes` of the handle's workspace, aligned.
+#[inline]
+fn with_workspace(
+    registry: &Registry,
+    handle: &Handle,
+    device: Device,
+    bytes: usize,
+    run: impl FnOnce(Memory) -> Result<()>,
+) -> Result<()> {
+    if let Some(other) = handle.stream().map(|stream| stream.device()) {
+        ensure!(other == device, "the handle", "is on {other}, but the tensors are on {device}");
+    }
+    with_default_float_mode(|| match with_slack(bytes) {
+        0 => run(Memory::at(std::ptr::null_mut())),
+        bytes => {
+            let allocate =
+                |bytes| registry.allocate_for_writing(handle, &bytes_spec(bytes)?.with_device(device));
+            handle.lend_workspace(device, bytes, allocate, |workspace| {
+                let start = workspace.as_raw().memory;
+                run(start.offset((start.address().addr().wrapping_neg() % ALIGNMENT) as isize))
+            })
+        }
+    })
 }
 
 /// An operator made for one problem, with its types erased.
@@ -59,7 +128,7 @@ impl Plan {
 
     /// The workspace that a call needs, at any alignment.
     pub fn workspace_size_in_bytes(&self) -> usize {
-        if self.workspace_bytes == 0 { 0 } else { self.workspace_bytes + ALIGNMENT }
+        with_slack(self.workspace_bytes)
     }
 
     /// The memory that the plan itself takes.
@@ -72,7 +141,7 @@ impl Plan {
     /// Those that run at all.
     #[inline]
     fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.loops.iter().filter(|body| body.iterations > 0).flat_map(|body| &body.steps)
+        self.loops.iter().flat_map(Loop::running_steps)
     }
 
     /// Runs on `values`, which must pose the plan's problem.
@@ -116,45 +185,17 @@ impl Plan {
         handle: &Handle,
         values: &mut [Value<'_>],
     ) -> Result<()> {
-        let (device, stream) = (self.problem.device(), handle.stream());
         let activation_parameters =
             if self.reads_activation { self.problem.schema().parameters } else { &[] };
-        let run_steps = |workspace: Memory| {
-            let frame = |iteration| Frame { values, activation_parameters, workspace, iteration };
-            if let Some(other) = stream.map(|stream| stream.device()) {
-                ensure!(other == device, "the handle", "is on {other}, but the tensors are on {device}");
-            }
-            // A scalar that a later step refuses must not find the first step's result written.
-            for step in self.steps().skip(1).filter(|step| step.reads_scalars) {
-                // SAFETY: as for the calls below.
-                unsafe { step.kernel.check_scalars(&step.arguments, &frame(0))? };
-            }
-            for body in &self.loops {
-                for iteration in 0..body.iterations {
-                    let frame = frame(iteration);
-                    for step in &body.steps {
-                        // SAFETY: the frame has the tensors that the plan was made for, borrowed as its operands need, and
-                        // all of the workspace. The planner gave the step's scratch memory to none of its operands.
-                        unsafe {
-                            let workspace = ViewMut::from_raw(frame.locate(&step.workspace));
-                            step.kernel.call(&step.arguments, &frame, Context { stream, workspace })?;
-                        }
-                    }
+        let result =
+            with_workspace(registry, handle, self.problem.device(), self.workspace_bytes, |workspace| {
+                let frame = Frame { values, activation_parameters, workspace, iteration: 0 };
+                // SAFETY: the values fit, and the frame has all of the workspace. The first step checks its own scalars.
+                unsafe {
+                    check_scalars(self.steps().skip(1), &frame)?;
+                    self.loops.iter().try_for_each(|body| body.run(&frame, handle.stream()))
                 }
-            }
-            Ok(())
-        };
-        let result = with_default_float_mode(|| match self.workspace_size_in_bytes() {
-            0 => run_steps(Memory::at(std::ptr::null_mut())),
-            bytes => {
-                let allocate =
-                    |bytes| registry.allocate_for_writing(handle, &bytes_spec(bytes)?.with_device(device));
-                handle.lend_workspace(device, bytes, allocate, |workspace| {
-                    let start = workspace.as_raw().memory;
-                    run_steps(start.offset((start.address().addr().wrapping_neg() % ALIGNMENT) as isize))
-                })
-            }
-        });
+            });
         result.map_err(|error| error.in_operator(self.problem.schema().name))
     }
 }
@@ -214,6 +255,7 @@ impl Frame<'_> {
         match scalar.position.and_then(|position| self.values.get(position)) {
             Some(&Value::Scalar(value)) => Number::Float(value),
             Some(&Value::Number(number)) => number,
+            Some(&Value::Numbers(numbers)) => numbers[scalar.item],
             _ if scalar.advance == 0.0 => scalar.value,
             _ => Number::Float(scalar.value.to_f64() + scalar.advance * self.iteration as f64),
         }

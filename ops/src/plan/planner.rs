@@ -30,35 +30,40 @@ pub struct Planner<'a> {
     /// The workspace is a stack: bytes in use now, and the most that ever were.
     top: usize,
     peak: usize,
+    /// While a call is described for a graph, the calls of cores that it lowers to.
+    core_calls: Option<Vec<CoreCall>>,
 }
 
+/// A call of a core: its schema and its arguments.
+pub type CoreCall = (&'static Schema, Vec<Argument>);
+
 impl<'a> Planner<'a> {
-    fn new(problem: &Problem, registry: Option<&'a Registry>, config: Config) -> Self {
+    fn new(root: &'static Schema, device: Device, registry: Option<&'a Registry>, config: Config) -> Self {
         static PLANS: AtomicU64 = AtomicU64::new(1);
-        let (id, device) = (PLANS.fetch_add(1, Ordering::Relaxed), problem.device());
         Self {
-            id,
+            id: PLANS.fetch_add(1, Ordering::Relaxed),
             device,
             registry,
             config,
-            root: problem.schema(),
-            core: problem.schema().core(),
+            root,
+            core: root.core(),
             implementation: None,
             loops: vec![Loop { steps: Vec::new(), iterations: 1 }],
             is_in_loop: false,
             top: 0,
             peak: 0,
+            core_calls: None,
         }
     }
 
     /// Checks a problem without making it, and gives its arguments with the results described.
     pub(crate) fn validate(problem: &Problem) -> Result<Vec<Argument>> {
-        Planner::new(problem, None, Config::new()).root(problem)
+        Planner::new(problem.schema(), problem.device(), None, Config::new()).root(problem)
     }
 
     pub(crate) fn plan(problem: Problem, registry: &Registry, config: Config) -> Result<Plan> {
         let schema = problem.schema();
-        let mut planner = Planner::new(&problem, Some(registry), config);
+        let mut planner = Planner::new(schema, problem.device(), Some(registry), config);
         let resolved = planner.root(&problem)?;
         let problem = problem.noting_reads(&resolved);
         // A problem with nothing to write has no step of its core.
@@ -75,6 +80,41 @@ impl<'a> Planner<'a> {
             workspace_bytes: planner.peak,
             reads_activation,
         })
+    }
+
+    /// Checks a node of a graph without making it. Gives its arguments with the results described, and the call of a core that
+    /// it lowers to if that is its only step.
+    #[doc(hidden)]
+    pub fn describe(
+        schema: &'static Schema,
+        device: Device,
+        arguments: Vec<Argument>,
+    ) -> Result<(Vec<Argument>, Option<CoreCall>)> {
+        let mut planner =
+            Planner { core_calls: Some(Vec::new()), ..Planner::new(schema, device, None, Config::new()) };
+        let resolved = planner.add(schema, arguments)?;
+        let is_one_step =
+            |calls: &Vec<CoreCall>| calls.len() == 1 && planner.loops.len() == 1 && planner.peak == 0;
+        Ok((resolved, planner.core_calls.take().filter(is_one_step).and_then(|mut calls| calls.pop())))
+    }
+
+    /// Plans a node of a graph, whose live tensors take the first `live_bytes` of the workspace. Gives its steps, and the workspace
+    /// that it needs in all.
+    pub(super) fn plan_node(
+        (schema, mut arguments): CoreCall,
+        device: Device,
+        (registry, config): (&Registry, Config),
+        live_bytes: usize,
+    ) -> Result<(Vec<Loop>, usize)> {
+        let top = live_bytes.next_multiple_of(ALIGNMENT);
+        let mut planner = Planner { top, peak: top, ..Planner::new(schema, device, Some(registry), config) };
+        for operand in arguments.iter_mut().flat_map(Argument::operands_mut) {
+            // The planner refuses to bind what belongs to no plan.
+            let has_place = matches!(operand.place, Place::Call { .. } | Place::Workspace);
+            operand.plan = if has_place { planner.id } else { 0 };
+        }
+        planner.add(schema, arguments)?;
+        Ok((planner.loops, planner.peak))
     }
 
     fn root(&mut self, problem: &Problem) -> Result<Vec<Argument>> {
@@ -148,7 +188,11 @@ impl<'a> Planner<'a> {
     ) -> Result<Vec<Argument>> {
         // Only the operator that is called can tell which tensors it leaves unchanged.
         arguments.iter_mut().flat_map(Argument::operands_mut).for_each(|operand| operand.only_read = false);
-        self.scope(|planner| (schema.role.resolve)(arguments, planner))
+        let resolved = self.scope(|planner| (schema.role.resolve)(arguments, planner))?;
+        if let Some(calls) = self.core_calls.as_mut().filter(|_| schema.core() == schema) {
+            calls.push((schema, resolved.clone()));
+        }
+        Ok(resolved)
     }
 
     /// The device of the problem.
@@ -169,7 +213,12 @@ impl<'a> Planner<'a> {
     /// The workspace that the calls of `body` would need. None of them is added.
     pub(crate) fn workspace_of(&self, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<usize> {
         let iterations = self.loops.last().expect("there is always one").iterations;
-        let mut trial = Self { loops: vec![Loop { steps: Vec::new(), iterations }], peak: self.top, ..*self };
+        let mut trial = Self {
+            loops: vec![Loop { steps: Vec::new(), iterations }],
+            peak: self.top,
+            core_calls: None,
+            ..*self
+        };
         body(&mut trial).map(|()| trial.peak - self.top)
     }
 
@@ -269,7 +318,7 @@ impl<'a> Planner<'a> {
             }
         }
         let reads_scalars = arguments.iter().any(|argument| match argument {
-            Argument::Scalar(scalar) | Argument::Number(scalar) => scalar.position.is_some(),
+            Argument::Scalar(scalar) | Argument::Number(scalar) => scalar.name.is_some(),
             Argument::Program(program) => !program.checks.is_empty(),
             _ => false,
         });

@@ -46,7 +46,8 @@ impl Argument {
         }
     }
 
-    pub(crate) fn operands_mut(&mut self) -> &mut [Operand] {
+    #[doc(hidden)]
+    pub fn operands_mut(&mut self) -> &mut [Operand] {
         match self {
             Self::Tensor(operand) => std::slice::from_mut(operand),
             Self::Tensors(operands) => operands,
@@ -65,7 +66,8 @@ impl Argument {
     }
 
     /// What an operator's own code sees where nothing is passed: a default, or a stand-in for a result.
-    pub(super) fn left_out(parameter: &Parameter) -> Self {
+    #[doc(hidden)]
+    pub fn left_out(parameter: &Parameter) -> Self {
         match (parameter.ty, parameter.default()) {
             (Type::Tensors(_), _) if parameter.is_result() => Self::Tensors(Vec::new()),
             _ if parameter.is_result() => Self::Tensor(Operand::undescribed(parameter.name())),
@@ -97,7 +99,7 @@ impl Argument {
         let tensors =
             || Self::tensors(parameter, position, value.tensors().map(|it| it.spec), value.is_writable());
         let scalar =
-            |value| Scalar { position: Some(position), name: Some(parameter.name()), value, advance: 0.0 };
+            |value| Scalar { position: Some(position), name: Some(parameter.name()), ..Scalar::of(value) };
         Ok(match (parameter.ty, value) {
             (_, Value::None) if parameter.optional || parameter.is_result() => Self::None,
             (Type::Tensor(Access::Read | Access::Overwrite | Access::Update), Value::Input(_))
@@ -125,10 +127,25 @@ impl Argument {
             (_, Value::None) => return Err(parameter.refuse("missing")),
             (_, Value::Input(_)) => return Err(parameter.refuse("a read-only tensor")),
             (_, Value::Output(_)) => return Err(parameter.refuse("a tensor to write")),
-            (_, Value::Inputs(_) | Value::Outputs(_)) => return Err(parameter.refuse("another list")),
+            (_, Value::Inputs(_) | Value::Outputs(_) | Value::Constants(_) | Value::Numbers(_)) => {
+                return Err(parameter.refuse("another list"));
+            }
+            (_, Value::Placeholder(_) | Value::Placeholders(_)) => {
+                return Err(parameter.refuse("a placeholder of a graph"));
+            }
             (_, Value::Scalar(scalar)) => return Err(parameter.refuse(scalar)),
             (_, Value::Number(number)) => return Err(parameter.refuse(number)),
         })
+    }
+
+    /// What a value without tensors adds to a graph, in which a scalar keeps the value that it was recorded with.
+    #[doc(hidden)]
+    pub fn recorded(parameter: &Parameter, value: &Value<'_>) -> Result<Self> {
+        let mut argument = Self::of(parameter, 0, value)?;
+        if let Self::Scalar(scalar) | Self::Number(scalar) = &mut argument {
+            scalar.position = None;
+        }
+        Ok(if parameter.is_result() && argument.is_none() { Self::left_out(parameter) } else { argument })
     }
 
     /// Whether `value` differs from this activation, or from this parameter of one, in numbers alone.

@@ -7,7 +7,7 @@ use std::fmt;
 
 use polyop_handle::{Device, Error, Result, TensorSpec, ensure};
 
-use super::{Argument, Problem};
+use super::{Argument, Operand, Problem};
 use crate::{Access, Number, Parameter, Schema, Type, Value};
 
 const IN_PLACE: &str = ":in_place";
@@ -15,11 +15,13 @@ const READ_ONLY: &str = ":read_only";
 
 impl Argument {
     /// The text after `name=`.
-    pub(crate) fn text(&self, parameter: &Parameter) -> String {
+    #[doc(hidden)]
+    pub fn text(&self, parameter: &Parameter) -> String {
         match self {
             Self::None => "none".into(),
             Self::Attribute(attribute) => attribute.to_string(),
             Self::Scalar(scalar) | Self::Number(scalar) => scalar.value.to_string(),
+            Self::Tensor(Operand { number: Some(number), .. }) => number.value.to_string(),
             Self::Tensor(tensor) => match (parameter.access(), tensor.writable) {
                 (Some(Access::Overwrite), true) => format!("{}{IN_PLACE}", tensor.spec),
                 (Some(Access::Update), false) => format!("{}{READ_ONLY}", tensor.spec),

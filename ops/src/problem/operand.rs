@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use polyop_handle::{DType, Layout, TensorSpec};
+use polyop_handle::{DType, Layout, Memory, RawTensor, TensorSpec};
 
 use super::Scalar;
 
@@ -15,8 +15,10 @@ pub(crate) enum Place {
     Missing,
     /// In a tensor of the call.
     Call { position: usize, item: usize },
-    /// No tensor, but the number that the call has at this position.
-    Number { position: usize },
+    /// No tensor, but a number.
+    Number,
+    /// In a graph whose tensors have no places yet: the graph's own index for this one.
+    Symbol(usize),
     /// In the workspace.
     Workspace,
 }
@@ -29,6 +31,8 @@ pub struct Operand {
     /// What an implementation wants in place of `spec`.
     pub(crate) required: Option<(DType, Layout)>,
     pub(crate) place: Place,
+    /// What was passed in the place of the tensor, if that is a number.
+    pub(crate) number: Option<Scalar>,
     /// Bytes from the place to the first element.
     pub(crate) offset: isize,
     /// In a loop of so many iterations, the bytes that it moves on by at each. It has 0 iterations if it stands still.
@@ -50,6 +54,7 @@ impl Operand {
             spec,
             required: None,
             place,
+            number: None,
             offset: 0,
             advance: 0,
             iterations: 0,
@@ -67,22 +72,20 @@ impl Operand {
 
     /// A number that was passed in the place of a tensor. It has no dimensions, and the widest dtype of its category.
     pub(crate) fn of_number(number: Scalar) -> Self {
-        let Some((position, name)) = number.position.zip(number.name) else {
-            unreachable!("only a call has one")
-        };
-        let scalar = Self::undescribed(name);
+        let scalar = Self::undescribed(number.name.unwrap_or("a number"));
         Self {
             spec: scalar.with_dtype(number.value.dtype()),
-            place: Place::Number { position },
+            place: Place::Number,
+            number: Some(number),
             writable: false,
             ..scalar
         }
     }
 
     /// The number, if one was passed in the place of this tensor.
-    pub(crate) fn as_number(&self) -> Option<Scalar> {
-        let Place::Number { position } = self.place else { return None };
-        Some(Scalar { position: Some(position), name: Some(self.name), ..Scalar::fixed(0.0) })
+    #[doc(hidden)]
+    pub fn as_number(&self) -> Option<Scalar> {
+        self.number
     }
 
     /// The name of the argument that the caller knows it by.
@@ -130,6 +133,21 @@ impl Operand {
             && self.place == other.place
             && self.offset + a.start < other.offset + b.end
             && other.offset + b.start < self.offset + a.end
+            // Slices of one tensor interleave, and so share an extent but no element.
+            && self.in_all_iterations().zip(other.in_all_iterations()).is_none_or(|(a, b)| a.may_overlap(&b))
+    }
+
+    /// The elements that it has in any iteration of its loop, as a tensor with one more dimension, at an imaginary address.
+    fn in_all_iterations(&self) -> Option<RawTensor> {
+        let step = self.advance / self.dtype().size_in_bytes() as isize;
+        let layout = match self.iterations {
+            0 => *self.layout(),
+            count => {
+                Layout::new(&[self.shape(), &[count]].concat(), &[self.strides(), &[step]].concat()).ok()?
+            }
+        };
+        let memory = Memory::at(std::ptr::without_provenance_mut(usize::MAX / 4)).offset(self.offset);
+        Some(RawTensor::new(memory, self.with_layout(layout)))
     }
 }
 

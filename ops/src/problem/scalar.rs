@@ -7,7 +7,9 @@ use crate::Number;
 pub struct Scalar {
     /// Where in the call it is, unless it is fixed.
     pub(crate) position: Option<usize>,
-    /// What the caller knows it as, unless it is fixed.
+    /// Its index, if the call has a list of numbers there.
+    pub(crate) item: usize,
+    /// What the caller knows it as, unless a front chose it.
     pub(crate) name: Option<&'static str>,
     /// Its fixed value, or the one that the problem was written with.
     pub(crate) value: Number,
@@ -21,6 +23,12 @@ impl Scalar {
         Self::counting(value, 0.0)
     }
 
+    /// Its value, if that is the same in every call.
+    #[doc(hidden)]
+    pub fn known(&self) -> Option<Number> {
+        (self.position.is_none() && self.advance == 0.0).then_some(self.value)
+    }
+
     /// A fixed number of any category.
     pub(crate) fn of(value: Number) -> Self {
         Self { value, ..Self::fixed(0.0) }
@@ -28,6 +36,6 @@ impl Scalar {
 
     /// In a loop of `Planner::repeat`, `first` plus `step` for each iteration that has passed.
     pub(crate) fn counting(first: f64, step: f64) -> Self {
-        Self { position: None, name: None, value: Number::Float(first), advance: step }
+        Self { position: None, item: 0, name: None, value: Number::Float(first), advance: step }
     }
 }

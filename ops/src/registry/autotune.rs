@@ -25,9 +25,14 @@ const FLOAT_BYTES: [u8; 5] = [0x3c, 0xbc, 0x3c, 0xbc, 0xbc];
 impl Registry {
     /// Plans with the implementation that `config` leads to.
     pub(crate) fn plan(&self, problem: Problem, config: Config) -> Result<Plan> {
+        self.with_settings(config, |config| self.plan_fastest(problem, config))
+    }
+
+    /// Does `plan` in the default floating-point mode, with what the environment adds to `config`.
+    pub(crate) fn with_settings<R>(&self, config: Config, plan: impl FnOnce(Config) -> R) -> R {
         let is_left_open = config.winograd().is_none() && config.implementation().is_none();
         let config = if is_left_open && !WINOGRAD.is_on() { config.with_winograd(false) } else { config };
-        with_default_float_mode(|| self.plan_fastest(problem, config))
+        with_default_float_mode(|| plan(config))
     }
 
     fn plan_fastest(&self, problem: Problem, config: Config) -> Result<Plan> {

@@ -13,6 +13,7 @@ pub use backend::{Backend, DeviceInfo};
 pub use cache::CacheInfo;
 use cache::{Cache, Key};
 use polyop_handle::{Config, Device, DeviceType, Error, Handle, Result, Tensor, TensorSpec, ensure};
+pub use trace::is_tracing;
 use trace::traced;
 
 use crate::{

@@ -9,6 +9,11 @@ use crate::{Plan, Problem, Value};
 
 static TRACE: Switch = Switch::new("POLYOP_TRACE", false);
 
+/// Whether calls are traced.
+pub fn is_tracing() -> bool {
+    TRACE.is_on()
+}
+
 /// Does `call`, and prints its line if tracing is on. All but the problem is a comment, so that the line can be pasted.
 #[inline]
 pub(crate) fn traced(

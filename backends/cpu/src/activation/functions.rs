@@ -8,7 +8,7 @@ use polyop_ops::{Activation, activation::Function::*};
 
 use crate::{
     simd::{
-        Arithmetic, UNROLL, Unrolled, Vector,
+        Arithmetic, Lane, MAX_LANES, UNROLL, Unrolled, Vector,
         math::{erf, exp, exp_m1, exp_of_negative, log, log_1p_of_fraction, normal_tail, splat, tanh},
     },
     span::{Span, SpanMut},
@@ -46,7 +46,7 @@ fn softplus<V: Arithmetic>(x: V) -> V {
 
 #[inline(always)]
 fn hard_sigmoid<V: Arithmetic>(x: V) -> V {
-    (x + splat(3.0)).clamp_min(V::zero()).clamp_max(splat(6.0)) / splat(6.0)
+    (x + splat(3.0)).clamp_min(V::zero()).clamp_max(splat(6.0)) * splat(1.0 / 6.0)
 }
 
 /// `tanh(softplus(x))` and its derivative. With e = eˣ and n = e·(e + 2), it is n / (n + 2).
@@ -82,6 +82,20 @@ pub(crate) fn apply<V: Vector>(
         apply_unrolled::<V, UNROLL>(activation, x, dy, out)
     } else {
         apply_unrolled::<V, 1>(activation, x, dy, out)
+    }
+}
+
+/// `values ← activation(values)`, for any length. The elements after the last whole group of vectors go through a buffer.
+pub(crate) fn apply_in_place<V: Vector>(activation: Activation, values: SpanMut<'_, V::Scalar>) {
+    let rest = values.len() % granularity::<V>();
+    let (whole, tail) = (values.slice(0, values.len() - rest), values.slice(values.len() - rest, rest));
+    apply::<V>(activation, *whole, None, whole);
+    if rest > 0 {
+        let mut buffer = [<V::Scalar as Lane>::of(0); UNROLL * MAX_LANES];
+        let buffer = SpanMut::new(&mut buffer).slice(0, granularity::<V>());
+        buffer.slice(0, rest).copy_from(*tail);
+        apply::<V>(activation, *buffer, None, buffer);
+        tail.copy_from(*buffer.slice(0, rest));
     }
 }
 

@@ -4,4 +4,4 @@ mod epilogue;
 mod functions;
 
 pub(crate) use epilogue::{Epilogue, convert_and_store, relu_clamp};
-pub(crate) use functions::{apply, granularity, sigmoid};
+pub(crate) use functions::{apply, apply_in_place, granularity, sigmoid};

@@ -1,7 +1,8 @@
 //! The epilogue of a GEMM: `out = round(activation(alpha·sum + bias + beta·residual))`.
 //!
-//! In general it is a pass of its own over a tile of accumulators, which is still in the cache. If the output needs no rounding and
-//! the activation is at most a ReLU, it is fused into the microkernel's store instead. Both ways give the same bits.
+//! In general it is a pass of its own over a tile of accumulators, which is still in the cache. If the output needs no rounding, the
+//! additions and a ReLU are fused into the microkernel's store instead, and any other activation is one pass over the output's tile. Both
+//! ways give the same bits.
 
 use std::ops::Range;
 
@@ -78,7 +79,8 @@ pub(crate) struct GemmEpilogue {
 }
 
 impl GemmEpilogue {
-    /// The fused form for `tile`, if there is one. It keeps the bias in `spare`, and the offsets of the rows in `table`.
+    /// The fused form for `tile`, if there is one, which [`Self::finish_fused`] must follow. It keeps the bias in `spare`, and the offsets of
+    /// the rows in `table`.
     ///
     /// No other task may have any of the tile's results.
     pub(crate) fn fused<'a, V: Vector>(
@@ -91,7 +93,7 @@ impl GemmEpilogue {
     ) -> Option<FusedEpilogue<'a, V::Scalar>> {
         // SAFETY: tasks have tiles of their own, and no two results of a product share a place.
         let out = unsafe { tensors.out.claim_accumulators() }?;
-        let clamp = Element::from_f64(activation::relu_clamp(self.activation)?);
+        let clamp = Element::from_f64(activation::relu_clamp(self.activation).unwrap_or(f64::NEG_INFINITY));
         let has_residual = matrices.residual.tensor.is_some() && self.beta != 0.0;
         let is_unscaled = self.alpha == 1.0 && (!has_residual || self.beta == 1.0);
         if !V::NATIVE || !is_unscaled || !matrices.out.columns.is_contiguous_over(&tile.columns) {
@@ -116,6 +118,32 @@ impl GemmEpilogue {
         let first = matrices.out.origin_of(tile.batch) + matrices.out.columns.location(tile.columns.start);
         let row_offsets = matrices.out.rows.offsets(tile.rows.clone(), first.offset, table);
         Some(FusedEpilogue { out, row_offsets, residual, bias, clamp })
+    }
+
+    /// Applies an activation that the fused store could not, in the output. No other task may have any of the tile's results.
+    #[inline(never)]
+    pub(crate) fn finish_fused<V: Vector>(
+        &self,
+        tensors: &GemmTensors<'_, V::Scalar>,
+        matrices: &OutputMatrices,
+        tile: &Tile,
+    ) {
+        if activation::relu_clamp(self.activation).is_some() {
+            return;
+        }
+        // SAFETY: tasks have tiles of their own, and no two results of a product share a place.
+        let out = unsafe { tensors.out.claim_accumulators() }.expect("the store was fused");
+        tile.of(&matrices.out).for_each_region(&mut |_, _, &Region { first, row_stride, shape, .. }| {
+            let is_one_run = row_stride == shape.columns as isize;
+            let (runs, len) =
+                if is_one_run { (1, shape.rows * shape.columns) } else { (shape.rows, shape.columns) };
+            for run in 0..runs as isize {
+                activation::apply_in_place::<V>(
+                    self.activation,
+                    out.slice((first + run * row_stride) as usize, len),
+                );
+            }
+        });
     }
 
     /// Takes the accumulators of `tile` to the output, and overwrites them. No other task may have any of its results.

@@ -41,7 +41,7 @@ impl<Op: AsProducts, const WINOGRAD: bool> Operator<Op> for ProductsKernel<WINOG
         let winograd = match config.implementation() {
             _ if !WINOGRAD => WinogradUse::Never,
             Some(_) => WinogradUse::Always,
-            None => WinogradUse::WhereItWins,
+            None => WinogradUse::WhereItWins { spare_bytes: config.spare_workspace() },
         };
         let isa = machine::isa(config)?;
         let lower = |problem: &mut Op::Problem, as_nhwc: &[TensorId]| {

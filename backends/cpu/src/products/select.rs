@@ -24,8 +24,11 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum WinogradUse {
     Never,
-    /// The plan is declined unless it wins for some product.
-    WhereItWins,
+    /// The plan is declined unless it wins for some product. Transformed weights that are no constant must be smaller than the product's
+    /// tensors, or than `spare_bytes`.
+    WhereItWins {
+        spare_bytes: usize,
+    },
     /// The plan is declined unless it takes some product.
     Always,
 }
@@ -185,10 +188,10 @@ impl Selection {
             let direct = direct_steps(&planning);
             let wins = |plan: &Winograd| {
                 let weights = plan.prepack().expect("it always packs");
+                let WinogradUse::WhereItWins { spare_bytes } = winograd else { return true };
                 let is_modest = weights.place == PackedIn::Constant
-                    || weights.len.saturating_mul(accumulator.size_in_bytes()) < traffic;
-                winograd == WinogradUse::Always
-                    || is_modest && plan.cycles() < WINOGRAD_MARGIN * cycles_of(&direct)
+                    || weights.len.saturating_mul(accumulator.size_in_bytes()) < traffic.max(spare_bytes);
+                is_modest && plan.cycles() < WINOGRAD_MARGIN * cycles_of(&direct)
             };
             // A weight's gradient may happen to be a 3 × 3 convolution too, but keeps the accuracy of the direct one.
             let is_eligible =
@@ -311,9 +314,10 @@ mod tests {
         let wide = "input=f32:1x128x28x28:channels_last weight=f32:128x128x3x3:constant";
         let narrow = "input=f32:1x1x28x28 weight=f32:1x1x3x3:constant";
         for simd in [AVX2, AVX512] {
-            let steps = select::<ops::Conv>(wide, simd, WinogradUse::WhereItWins).unwrap().steps;
+            let steps =
+                select::<ops::Conv>(wide, simd, WinogradUse::WhereItWins { spare_bytes: 0 }).unwrap().steps;
             assert!(matches!(steps[0].algorithm, AnyAlgorithm::Winograd(_)) && !steps[0].fallback.is_empty());
-            assert!(select::<ops::Conv>(narrow, simd, WinogradUse::WhereItWins).is_err());
+            assert!(select::<ops::Conv>(narrow, simd, WinogradUse::WhereItWins { spare_bytes: 0 }).is_err());
             assert!(select::<ops::Conv>(narrow, simd, WinogradUse::Always).is_ok());
         }
     }

@@ -259,8 +259,10 @@ impl Tiling {
         let (grid, parts) = (self.grid(call.team.size()), self.k_parts());
         let shared = SharedMut::new(&mut *partial_sums);
         self.for_each_tile::<V>(call, grid, parts, needs, &|work, next, buffers| {
-            let Some(sums) = kernel(work, next, buffers) else { return };
             let tile = &work.tile;
+            let Some(sums) = kernel(work, next, buffers) else {
+                return call.epilogue.finish_fused::<V>(&call.tensors, &self.output, tile);
+            };
             if parts == 1 {
                 return call.run_epilogue::<V>(&self.output, tile, sums, buffers.spare);
             }

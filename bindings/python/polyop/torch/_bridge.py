@@ -1,41 +1,24 @@
 """Puts polyop's operators in the place of ATen's CPU kernels, and takes them out again."""
 
-import ctypes
 import threading
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import torch
 from torch.utils.dlpack import to_dlpack
 
 from .. import _native, ops
-from .._errors import Error, Unsupported
+from .._errors import Error
 from ._aten import overload_of
+from ._report import Report
 from ._results import BINARY, COMPOSITE, FAMILY_RULES, RULES, Declined, Rule
+from ._runtime import check_version, openmp
+from ._selection import can_win
 
-# It is the first with `torch.library.get_kernel`.
-OLDEST_PYTORCH = "2.9"
-
-
-@dataclass(eq=False)
-class Report:
-    """The calls that reached polyop. PyTorch runs all other operators without asking."""
-
-    served: Counter[str] = field(default_factory=Counter)
-    """How often each operator was served."""
-    passed: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """How often an operator was passed on to PyTorch, for each reason."""
-
-    def __str__(self) -> str:
-        lines = [f"{count:7} served {name}" for name, count in self.served.most_common()]
-        lines += [f"{count:7} passed {name}: {why}" for (name, why), count in self.passed.most_common()]
-        return "\n".join(lines)
-
+# An operator forgets the layouts of its results when it has seen so many signatures.
+MAX_SIGNATURES = 1024
 
 # One report for each open block. The first block installs the kernels, and the last to end removes them.
 _reports: list[Report] = []
@@ -44,23 +27,44 @@ _lock = threading.Lock()
 
 
 def shared(value: Any) -> Any:
-    """A tensor as polyop's. A kernel runs below autograd, so unlike `__dlpack__` this asks no questions."""
+    """A tensor as a capsule. A kernel runs below autograd, so unlike `__dlpack__` this asks no questions."""
     if isinstance(value, torch.Tensor):
-        return _native.from_dlpack(to_dlpack(value))
+        return to_dlpack(value)
     if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
-        return [shared(item) for item in value]
+        return [to_dlpack(item) for item in value]
     return value
 
 
+def _signature(value: Any) -> Hashable:
+    """All of an argument that the results' layouts depend on."""
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype
+    if isinstance(value, list | tuple):
+        return tuple(map(_signature, value)) if value and isinstance(value[0], torch.Tensor) else tuple(value)
+    return value if type(value) is not float else float
+
+
 def _out_of_place(operator: _native.Operator, rule: Rule) -> Callable[..., Any]:
+    # The shape, strides and dtype of each result, since the rule takes longer than most calls do.
+    known: dict[Hashable, list[Any]] = {}
+
     def serve(*args: Any, **kwargs: Any) -> Any:
-        ours = [shared(it) for it in args]
-        named = {name: shared(it) for name, it in kwargs.items()}
-        shapes = operator._shapes(*ours, **named)
-        results = rule(shapes, *args, **kwargs)
+        key = (*map(_signature, args), *kwargs, *map(_signature, kwargs.values()))
+        named = {name: shared(it) for name, it in kwargs.items()} if kwargs else kwargs
+        if (specs := known.get(key)) is None:
+            shapes = operator._shapes(*map(shared, args), **{name: shared(it) for name, it in kwargs.items()})
+            specs = [None if it is None else _signature(it) for it in rule(shapes, *args, **kwargs)]
+            if len(known) >= MAX_SIGNATURES:
+                known.clear()
+            known[key] = specs
+        results = [it and torch.empty_strided(it[0], it[1], dtype=it[2], device="cpu") for it in specs]
         # ATen has an empty tensor for a result that it does not compute.
-        out = [None if it is None or not it.numel() else to_dlpack(it) for it in results]
-        operator(*ours, **named, out=out)
+        out = [
+            to_dlpack(result) if spec and 0 not in spec[0] else None
+            for result, spec in zip(results, specs, strict=True)
+        ]
+        # A result with no elements, as of an empty batch, must still be described, so that call allocates.
+        (operator._into if out[0] or specs[0] is None else operator)(*map(shared, args), **named, out=out)
         return results[0] if len(results) == 1 else tuple(results)
 
     return serve
@@ -68,14 +72,13 @@ def _out_of_place(operator: _native.Operator, rule: Rule) -> Callable[..., Any]:
 
 def _in_place(operator: _native.Operator) -> Callable[..., Any]:
     def serve(target: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        ours = shared(target)
+        ours = _native.from_dlpack(to_dlpack(target))
         operator(ours, *map(shared, args), **kwargs, out=ours)
         return target
 
     return serve
 
 
-@cache
 def served() -> dict[str, tuple[Any, Callable[..., Any]]]:
     """The ATen operators that polyop has and a rule covers: for each name, its overload and its kernel."""
     found = {}
@@ -151,20 +154,12 @@ def _without_gradients(overload: Any) -> Callable[..., Any]:
     return kernel
 
 
-def _openmp() -> tuple[int, int, int] | None:
-    """What `borrow_openmp` needs of PyTorch's runtime, if it has GNU's interface."""
-    library = ctypes.CDLL(torch._C.__file__)
-    found = [getattr(library, name, None) for name in ("GOMP_parallel", "omp_get_thread_num")]
-    parallel, number = (ctypes.cast(it, ctypes.c_void_p).value if it else None for it in found)
-    return (torch.get_num_threads(), parallel, number) if parallel and number else None
-
-
-def _install(stack: ExitStack) -> None:
-    # PyTorch's version compares by its numbers. A nightly build, such as 2.9.0.dev1, counts as that release.
-    if torch.__version__ < f"{OLDEST_PYTORCH}.dev0":
-        raise Unsupported(f"torch is {torch.__version__}, but the bridge needs {OLDEST_PYTORCH} or later")
+def _install(stack: ExitStack, everything: bool) -> None:
+    check_version()
     kernels = []
     for name, (overload, serve) in served().items():
+        if not everything and not can_win(name):
+            continue
         kernels.append((overload, "CPU", _kernel(name, serve, overload)))
         if name in COMPOSITE:
             kernels.append((overload, "AutogradCPU", _without_gradients(overload)))
@@ -175,20 +170,21 @@ def _install(stack: ExitStack) -> None:
         warnings.filterwarnings("ignore", "(?s).*Overriding a .* registered kernel")
         for overload, key, kernel in kernels:
             library.impl(overload, kernel, key, with_keyset=True)
-    _native.borrow_openmp(_openmp())
+    _native.borrow_openmp(openmp(torch.get_num_threads()))
     stack.callback(_native.borrow_openmp, None)
 
 
 @contextmanager
-def enabled(*, winograd: bool | None = None) -> Iterator[Report]:
-    """Has polyop serve the operators that it has, for CPU tensors, in every thread of the process.
+def enabled(*, winograd: bool | None = None, everything: bool = False) -> Iterator[Report]:
+    """Has polyop serve the operators at which it is faster, for CPU tensors, in every thread of the process.
 
+    With `everything` it serves all that it has, such as arithmetic. The outermost block decides that.
     `winograd` is set for the time of the block, as by `polyop.set_winograd`.
     """
     report = Report()
     with _lock, ExitStack() as stack:
         if not _reports:
-            _install(stack)
+            _install(stack, everything)
             _installed.push(stack.pop_all())
         _reports.append(report)
     try:

@@ -48,7 +48,7 @@ fn prepare(path: &Path, size: u32) -> Result<Tensor> {
 fn main() -> Result<()> {
     let Options { image, model, device, size, runs, json } = Options::parse();
     let image = prepare(&image, size).with_context(|| format!("{} can't be read", image.display()))?;
-    let mut network =
+    let network =
         ResNet::new(Weights::load(&hub::file(&model, "model.safetensors")?)?, size as usize, device)?;
 
     let (mut logits, mut times) = (Vec::new(), Vec::new());

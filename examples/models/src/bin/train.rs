@@ -56,7 +56,7 @@ fn main() -> Result<()> {
     let text = Tensor::from_vec(bytes, &[len])?.to(device)?;
     let window = Tensor::from_vec(Vec::from_iter(0..=context as i64), &[context + 1])?.to(device)?;
     let (mut network, mut starts) =
-        (Gpt::new(sizes, seed.into(), device)?, zeros_on(device, DType::F32, &[batch, 1])?);
+        (Gpt::new(sizes, batch, seed.into(), device)?, zeros_on(device, DType::F32, &[batch, 1])?);
 
     let bar = ProgressBar::new(steps.into())
         .with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left, loss {msg}")?);
@@ -72,8 +72,7 @@ fn main() -> Result<()> {
                 .run()?
                 .out;
         let sequences = Index::args(&text, &[positions.view()]).run()?.out.cast(DType::I64)?;
-        let [inputs, targets] = [0, 1].map(|first| sequences.view().slice(1, first..first + context, 1));
-        let loss = network.step(inputs?, targets?, learning_rate)?.to_vec::<f32>()?[0];
+        let loss = network.step(&sequences, learning_rate)?.to_vec::<f32>()?[0];
         losses.push(loss);
         bar.set_message(format!("{loss:.3}"));
         bar.inc(1);

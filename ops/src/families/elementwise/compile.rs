@@ -6,7 +6,7 @@ use polyop_handle::{DType, Result, ensure};
 
 use super::{
     expressions::{Expressions, Graph, Node},
-    map::Map,
+    map::{Map, map},
 };
 use crate::{
     Operand, Planner, Scalar,
@@ -110,12 +110,13 @@ impl Compiler {
     }
 }
 
-impl Planner<'_> {
-    /// Adds one pass that computes what `build` writes, in the type that suits values of `dtype`.
-    pub(crate) fn map(&mut self, dtype: DType, build: impl FnOnce(&Expressions)) -> Result<()> {
-        let expressions = Expressions::new(dtype);
-        build(&expressions);
-        let Graph { nodes, tensors, stores, coordinates, checks, stream } = expressions.graph.into_inner();
+impl Expressions {
+    /// The pass that computes all that was written.
+    ///
+    /// # Errors
+    /// `Invalid` if it exceeds a limit of [`Program`].
+    pub fn compile(self) -> Result<map::Problem> {
+        let Graph { nodes, tensors, stores, coordinates, checks, stream } = self.graph.into_inner();
 
         let mut last_use = vec![None; nodes.len()];
         stores.iter().for_each(|&(_, node)| last_use[node] = Some(usize::MAX));
@@ -139,7 +140,7 @@ impl Planner<'_> {
         });
 
         let program = Program {
-            dtype: expressions.dtype,
+            dtype: self.dtype,
             instructions: Vec::new(),
             registers: 0,
             coordinates,
@@ -172,7 +173,16 @@ impl Planner<'_> {
             (count.into(), MAX_TENSORS + usize::from(has_mask)),
         ];
         ensure!(sizes.iter().all(|(size, most)| size <= most), "the formula", "is too large for one pass");
-        self.call::<Map>(Map::problem(Arc::new(program), inputs, updated).outputs(outputs))
+        Ok(Map::problem(Arc::new(program), inputs, updated).outputs(outputs))
+    }
+}
+
+impl Planner<'_> {
+    /// Adds one pass that computes what `build` writes, in the type that suits values of `dtype`.
+    pub(crate) fn map(&mut self, dtype: DType, build: impl FnOnce(&Expressions)) -> Result<()> {
+        let expressions = Expressions::new(dtype);
+        build(&expressions);
+        self.call::<Map>(expressions.compile()?)
     }
 
     /// Sets every element of `out` to `value`.

@@ -32,8 +32,8 @@ pub(super) struct Graph {
     pub stream: Option<[Scalar; 2]>,
 }
 
-/// The formulas of one pass, which [`Planner::map`](crate::Planner::map) compiles.
-pub(crate) struct Expressions {
+/// The formulas of one pass, which [`Self::compile`] turns into a problem for `Map`.
+pub struct Expressions {
     /// The type of the computation.
     pub(super) dtype: DType,
     pub(super) graph: RefCell<Graph>,
@@ -41,14 +41,14 @@ pub(crate) struct Expressions {
 
 /// A value for each element.
 #[derive(Clone, Copy)]
-pub(crate) struct Expr<'a> {
+pub struct Expr<'a> {
     all: &'a Expressions,
-    node: usize,
+    pub(super) node: usize,
 }
 
 impl Expressions {
     /// Computes as suits values of `dtype`: f64 as it is, integers in i64, and the other floats and bool in f32.
-    pub(super) fn new(dtype: DType) -> Self {
+    pub fn new(dtype: DType) -> Self {
         let dtype = match dtype {
             DType::F64 => DType::F64,
             DType::F32 | DType::F16 | DType::BF16 | DType::Bool => DType::F32,
@@ -57,7 +57,12 @@ impl Expressions {
         Self { dtype, graph: RefCell::default() }
     }
 
-    fn push(&self, node: Node) -> Expr<'_> {
+    /// The type of the computation.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub(super) fn push(&self, node: Node) -> Expr<'_> {
         let nodes = &mut self.graph.borrow_mut().nodes;
         nodes.push(node);
         Expr { all: self, node: nodes.len() - 1 }
@@ -76,14 +81,14 @@ impl Expressions {
     }
 
     /// The elements of a tensor, broadcast, or the number that was passed in its place.
-    pub(crate) fn read(&self, operand: Operand) -> Expr<'_> {
+    pub fn read(&self, operand: Operand) -> Expr<'_> {
         operand
             .as_number()
             .map_or_else(|| self.push(Node::Load(self.tensor(operand))), |number| self.scalar(number))
     }
 
     /// [`Self::read`], or `absent` if there is no tensor.
-    pub(crate) fn read_or(&self, operand: Option<Operand>, absent: f64) -> Expr<'_> {
+    pub fn read_or(&self, operand: Option<Operand>, absent: f64) -> Expr<'_> {
         operand.map_or_else(|| self.constant(absent), |operand| self.read(operand))
     }
 
@@ -92,8 +97,15 @@ impl Expressions {
         operand.as_number().map_or_else(|| self.read(operand), |number| self.scalar_as(number, dtype))
     }
 
-    pub(crate) fn scalar(&self, scalar: Scalar) -> Expr<'_> {
-        self.push(Node::Scalar(scalar))
+    /// A scalar. Equal constants share a node, and so a uniform.
+    pub fn scalar(&self, scalar: Scalar) -> Expr<'_> {
+        let bits = |scalar: Scalar| match scalar.known() {
+            Some(Number::Float(value)) => Some(value.to_bits()),
+            _ => None,
+        };
+        let is_same = |node: &Node| matches!(*node, Node::Scalar(other) if bits(scalar).is_some() && bits(other) == bits(scalar));
+        let found = self.graph.borrow().nodes.iter().position(is_same);
+        found.map_or_else(|| self.push(Node::Scalar(scalar)), |node| Expr { all: self, node })
     }
 
     /// A scalar as `dtype` holds it.
@@ -107,7 +119,8 @@ impl Expressions {
         self.scalar(scalar)
     }
 
-    pub(crate) fn constant(&self, value: f64) -> Expr<'_> {
+    /// A value that is the same in every call.
+    pub fn constant(&self, value: f64) -> Expr<'_> {
         self.scalar(Scalar::fixed(value))
     }
 
@@ -129,14 +142,15 @@ impl Expressions {
     }
 
     /// Converts `value` into `out`, as `copy` would.
-    pub(crate) fn write(&self, out: Operand, value: Expr<'_>) {
+    pub fn write(&self, out: Operand, value: Expr<'_>) {
         let tensor = self.tensor(out);
         self.graph.borrow_mut().stores.push((tensor, value.node));
     }
 }
 
 /// An expression or a constant.
-pub(crate) trait Term<'a> {
+pub trait Term<'a> {
+    /// It as a node of `all`.
     fn within(self, all: &'a Expressions) -> Expr<'a>;
 }
 
@@ -154,10 +168,10 @@ impl<'a> Term<'a> for f64 {
 
 macro_rules! functions {
     ($($unary:ident: $Unary:ident),+; $($binary:ident: $Binary:ident),+) => {
-        $(pub(crate) fn $unary(self) -> Self {
+        $(#[doc = concat!("[`Opcode::", stringify!($Unary), "`] of this.")] pub fn $unary(self) -> Self {
             self.apply(Opcode::$Unary, self)
         })+
-        $(pub(crate) fn $binary(self, other: impl Term<'a>) -> Self {
+        $(#[doc = concat!("[`Opcode::", stringify!($Binary), "`] of this and `other`.")] pub fn $binary(self, other: impl Term<'a>) -> Self {
             self.apply(Opcode::$Binary, other)
         })+
     };
@@ -185,16 +199,18 @@ impl<'a> Expr<'a> {
         max: Max, min: Min, pow: Pow, eq: Equal, ne: NotEqual, lt: Less, le: LessEqual
     }
 
-    pub(crate) fn gt(self, other: impl Term<'a>) -> Self {
+    /// 1 where this is greater than `other`, and 0 elsewhere.
+    pub fn gt(self, other: impl Term<'a>) -> Self {
         other.within(self.all).lt(self)
     }
 
-    pub(crate) fn ge(self, other: impl Term<'a>) -> Self {
+    /// 1 where this is at least `other`, and 0 elsewhere.
+    pub fn ge(self, other: impl Term<'a>) -> Self {
         other.within(self.all).le(self)
     }
 
     /// `then` where this is not 0, and `otherwise` elsewhere.
-    pub(crate) fn select(self, then: impl Term<'a>, otherwise: impl Term<'a>) -> Self {
+    pub fn select(self, then: impl Term<'a>, otherwise: impl Term<'a>) -> Self {
         self.all.push(Node::Compute(
             Opcode::Select,
             [self.node, then.within(self.all).node, otherwise.within(self.all).node],

@@ -11,13 +11,14 @@ mod expressions;
 mod functions;
 mod gated;
 mod gradient_formulas;
+mod inline;
 mod map;
 mod promotion;
 mod selection;
 
 pub use broadcast::arrange;
 pub(crate) use broadcast::{broadcast_shapes, result_layout};
-pub(crate) use expressions::{Expr, Expressions};
+pub use expressions::{Expr, Expressions, Term};
 pub use map::{Map, map as map_arguments};
 pub(crate) use promotion::floating;
 

@@ -65,7 +65,7 @@ impl Blocking {
     fn new(planning: &Planning<'_>, view: &GemmView, kind: KindOfB) -> Self {
         let (simd, GemmSize { m, n, k, .. }) = (planning.simd, view.size);
         // Packing at each call pays if several tiles down M read each block. An activation is packed only if it is slow to copy.
-        let is_reused = m > 2 * UNPACKED_BLOCKS.mc && m > k / 4;
+        let is_reused = m > UNPACKED_BLOCKS.mc && m > k / 4;
         let may_pack = kind == KindOfB::Weight || is_reused && view.b.rows.copy_cycles() > 0.5;
         let len = panels_len(&view.b, simd.nr, simd.uses_vnni);
         let b_packed_in = PackedIn::choose(planning, &view.b, len, is_reused).filter(|_| may_pack);
