@@ -111,7 +111,7 @@ impl<'a> Evaluator<'a> {
             |output: &BoundaryTensor| self.registry.allocate_for_writing(self.handle, &output.spec);
         let mut tensors = plan.boundary().outputs.iter().map(allocate).collect::<Result<Vec<_>>>()?;
         let mut outputs = Vec::from_iter(tensors.iter_mut().map(Tensor::view_mut));
-        plan.call(self.registry, self.handle, (&[], &mut [], &mut outputs), &[], &mut |_| Ok(()))?;
+        plan.call(self.registry, self.handle, (&[], &mut [], &mut outputs), &[], None)?;
         Ok(tensors.into_iter().map(Tensor::into_constant).collect())
     }
 }

@@ -98,14 +98,14 @@ impl Executable {
         scalars: &[Number],
     ) -> Result<()> {
         if !is_tracing() {
-            return self.plan.call(self.registry, handle, tensors, scalars, &mut |_| Ok(()));
+            return self.plan.call(self.registry, handle, tensors, scalars, None);
         }
         // The lines are written at the end, so that writing does not count toward any step.
         let mut ends = Vec::with_capacity(self.lines.len() + 1);
         ends.push(Instant::now());
-        self.plan.call(self.registry, handle, tensors, scalars, &mut |_| {
-            self.registry.synchronize(handle, self.plan.device()).map(|()| ends.push(Instant::now()))
-        })?;
+        let mut note_end =
+            || self.registry.synchronize(handle, self.plan.device()).map(|()| ends.push(Instant::now()));
+        self.plan.call(self.registry, handle, tensors, scalars, Some(&mut note_end))?;
         let timed = |(line, span): (&String, &[Instant])| {
             format!("{line} time={:.1}us\n", (span[1] - span[0]).as_secs_f64() * 1e6)
         };

@@ -23,7 +23,7 @@ pub use families::*;
 pub use operator::{Context, Implementation, Operator};
 pub use plan::{ALIGNMENT, Boundary, BoundaryTensor, CoreCall, GraphPlan, NodeName, Plan, Planner, Storage};
 pub use problem::{Argument, Operand, Problem, Scalar};
-pub use registry::{Backend, CacheInfo, DeviceInfo, Registry, is_tracing};
+pub use registry::{Backend, CacheInfo, DeviceInfo, Registry, Submissions, is_tracing};
 
 /// Every operator: a type, and a module of the same name with its arguments.
 pub mod ops {

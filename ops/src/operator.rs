@@ -39,19 +39,36 @@ pub struct Context<'a> {
 }
 
 /// The index and name under which an [`Operator`] is registered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Implementation {
     index: u32,
     name: &'static str,
     automatic: bool,
+    pub(crate) only_launches: bool,
 }
+
+impl PartialEq for Implementation {
+    fn eq(&self, other: &Self) -> bool {
+        (self.index, self.name, self.automatic) == (other.index, other.name, other.automatic)
+    }
+}
+
+impl Eq for Implementation {}
 
 impl Implementation {
     pub(crate) const REFERENCE: Self = Self::new(Config::REFERENCE, "reference").on_request_only();
 
     /// Make tries the highest index first and takes the first that accepts. Index 0 must accept every valid problem.
     pub const fn new(index: u32, name: &'static str) -> Self {
-        Self { index, name, automatic: true }
+        Self { index, name, automatic: true, only_launches: false }
+    }
+
+    /// Promises that a call gives the device no other work than launches through its back end, which may therefore hold them back and
+    /// submit a whole graph's at once.
+    #[doc(hidden)]
+    #[must_use]
+    pub const fn that_only_launches(self) -> Self {
+        Self { only_launches: true, ..self }
     }
 
     /// Chosen only when a [`Config`] names its index.

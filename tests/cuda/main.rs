@@ -4,5 +4,6 @@
 
 mod building;
 mod older_gpus;
+mod replay;
 mod sabotage;
 mod streams;

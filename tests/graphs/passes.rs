@@ -76,6 +76,17 @@ fn a_norm_in_training_takes_in_its_activation() -> Result<()> {
 }
 
 #[test]
+fn a_layer_norm_takes_in_the_addition_before_it_and_the_activation_behind_it() -> Result<()> {
+    let graph = Graph::new(Device::Cpu);
+    let sum = graph.add(Add::args(input(&graph, &[3, 40]), input(&graph, &[3, 40])))?.out;
+    let norm = graph.add(NativeLayerNorm::args(sum, 40, 1e-5))?;
+    [sum, norm.mean].into_iter().try_for_each(|saved| graph.output(saved))?;
+    let instance = made(&graph, graph.add(Silu::args(norm.out))?.out)?;
+    assert_eq!(steps(&instance), ["add_norm # 0 add + 1 native_layer_norm + 2 silu"]);
+    Ok(())
+}
+
+#[test]
 fn a_chain_with_broadcasts_and_a_diamond_is_one_pass() -> Result<()> {
     let graph = Graph::new(Device::Cpu);
     let y = graph.add(Mul::args(input(&graph, &[4, 5]), input(&graph, &[5])))?.out;

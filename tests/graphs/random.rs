@@ -156,7 +156,10 @@ impl Drawing {
             1 => (format!("rms_norm normalized_shape={w}"), w),
             _ => (format!("native_group_norm N={n} C={c} HxW={} group=1", h * w), c),
         };
-        let weight = self.weight(&[parameters])?;
+        let (weight, residual) = (self.weight(&[parameters])?, self.like(x)?);
+        let x =
+            if self.rng.bool() { self.twins.call("add", &[("self", x), ("other", residual)])? } else { x };
+        self.pool.push(x);
         let results = self.twins.call_all(&format!("{line} eps=0.1"), &[("input", x), ("weight", weight)])?;
         if let Some(&mean) = results.get(1).filter(|_| self.rng.bool()) {
             self.twins.output(mean, None)?;
@@ -370,6 +373,32 @@ fn random_graphs_give_what_their_calls_give_with_each_pass_on_and_off() -> Resul
             for skipped in &skips {
                 draw(device, seed)?.compare(skipped, 1e-4, &format!("seed {seed}"))?;
             }
+        }
+    }
+    Ok(())
+}
+
+/// The random graphs' rows are too short for the fused kernel. The second norm works in place, on two tensors that die there.
+#[test]
+fn a_norm_with_its_addition_gives_what_the_two_calls_give() -> Result<()> {
+    for &device in devices() {
+        for (rows, len) in [(70, 32), (5, 37), (300, 96), (2, 5000), (1, 16_384)] {
+            let (mut twins, mut rng) = (Twins::new(device), Rng::with_seed(len as u64));
+            let (x, y) = (
+                twins.input(&noise(&mut rng, &[rows, len], 1.0))?,
+                twins.input(&noise(&mut rng, &[rows, len], 1.0))?,
+            );
+            let weight = ("weight", twins.constant(&noise(&mut rng, &[len], 1.0))?);
+            let sum = twins.call("add", &[("self", x), ("other", y)])?;
+            let rms =
+                twins.call(&format!("rms_norm normalized_shape={len} eps=0.1"), &[("input", sum), weight])?;
+            let sum = twins.call("add", &[("self", rms), ("other", sum)])?;
+            let line = format!("native_layer_norm normalized_shape={len} eps=0.1");
+            let results = twins.call_all(&line, &[("input", sum), weight, ("bias", weight.1)])?;
+            let activated = twins.call("silu", &[("self", results[0])])?;
+            let last = twins.call("maximum", &[("self", activated), ("other", sum)])?;
+            [last, results[1], results[2]].into_iter().try_for_each(|output| twins.output(output, None))?;
+            twins.compare(&[], 1e-5, &format!("{rows} rows of {len}"))?;
         }
     }
     Ok(())

@@ -9,7 +9,8 @@ use std::{
 
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, sys};
 use polyop::{
-    Call, Config, DType, Device, ErrorKind, Handle, Layout, Result, Tensor, TensorSpec, Transfer,
+    Call, Config, DType, Device, ErrorKind, Graph, GraphArgs, Handle, Layout, Result, Tensor, TensorSpec,
+    Transfer,
     cuda::{Lent, LentMut, Stream},
     ops::{MaxPool1d, Softmax},
 };
@@ -376,4 +377,27 @@ fn long_softmax_rows_are_launched_with_their_own_block_size_and_shared_memory() 
     for wanted in ["up to 211 KiB of shared memory", "512 threads with 65536 bytes of shared memory"] {
         assert!(said.as_ref().is_none_or(|said| said.contains(wanted)), "{said:?}");
     }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn a_graph_is_instantiated_once_and_its_lender_waits_for_it() {
+    let said = on_mock(&[], || {
+        let (graph, layout) = (Graph::new(GPU), Layout::contiguous(&[1, 16])?);
+        let pool = |x, _| Ok(graph.add(MaxPool1d::args(x, 2))?.out);
+        graph.output((0..4).try_fold(graph.input(DType::F32, layout), pool)?)?;
+        let (instance, mut y) = (graph.make()?, Tensor::zeros(DType::F32, &[1, 1])?.to(GPU)?);
+        let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+        let slices = [(); 2].map(|()| stream.alloc_zeros::<f32>(16).unwrap());
+        for slice in &slices {
+            let x = Lent::new(slice, &stream)?;
+            instance.call(GraphArgs::new(&[x.view(DType::F32, layout)?]).outputs(&mut [y.view_mut()]))?;
+        }
+        Ok(())
+    });
+    let Some(said) = said else { return };
+    for start in ["instantiate 4 nodes", "update node 1"] {
+        assert!(said.contains(&format!("{start}\nlaunch a graph on 0\n0x100 waits for 0\n")), "{said}");
+    }
+    assert!(said.contains("destroy a graph") && !said.contains("launch on"), "{said}");
 }

@@ -93,3 +93,23 @@ int cuLaunchKernel(const char* function, unsigned blocks, unsigned, unsigned, un
     if (shared) printf("%u threads with %u bytes of shared memory\n", threads, shared);
     return SAY("launch on %#zx\n", stream);
 }
+
+// A graph must be a chain of kernel nodes. A node is its position, counted from 1.
+typedef struct { const char* function; unsigned grid[3], block[3], shared; void **parameters, **extra; Handle kernel, context; } KernelNode;
+static int is_valid(const KernelNode* node) {
+    return !strncmp(node->function, "_Z", 2) && node->grid[0] && node->grid[1] * node->grid[2] == 1 && node->block[0] % 32 == 0 && *node->parameters && !node->extra;
+}
+int cuGraphCreate(size_t** graph, unsigned flags) { IN_CONTEXT; return *graph = calloc(1, sizeof(size_t)), flags ? INVALID_VALUE : SUCCESS; }
+int cuGraphAddKernelNode_v2(size_t* node, size_t* graph, const size_t* dependencies, size_t count, const KernelNode* parameters) {
+    IN_CONTEXT;
+    if (!is_valid(parameters) || count != (*graph > 0) || (count && *dependencies != *graph)) return INVALID_VALUE;
+    return *node = ++*graph, SUCCESS;
+}
+int cuGraphInstantiateWithFlags(size_t* executable, size_t* graph, unsigned long long flags) { IN_CONTEXT; return *executable = *graph, SAY("instantiate %zu nodes\n", *graph); }
+int cuGraphExecKernelNodeSetParams_v2(size_t executable, size_t node, const KernelNode* parameters) {
+    IN_CONTEXT;
+    return is_valid(parameters) && node <= executable ? SAY("update node %zu\n", node) : INVALID_VALUE;
+}
+int cuGraphLaunch(size_t executable, size_t stream) { IN_CONTEXT; return SAY("launch a graph on %#zx\n", stream); }
+int cuGraphExecDestroy(size_t executable) { IN_CONTEXT; return SAY("destroy a graph\n"); }
+int cuGraphDestroy(size_t* graph) { IN_CONTEXT; return free(graph), SUCCESS; }

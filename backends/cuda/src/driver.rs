@@ -25,11 +25,11 @@ impl RawStream {
 pub struct Event(pub usize);
 
 /// A `CUfunction`. It is never unloaded.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Function(pub usize);
 
 /// The shape of a launch.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grid {
     /// How many blocks run.
     pub blocks: u32,
@@ -37,6 +37,27 @@ pub struct Grid {
     pub threads: u32,
     /// The dynamic shared memory of each.
     pub shared_bytes: u32,
+}
+
+/// A kernel node of a CUDA graph.
+#[derive(Clone, Debug)]
+pub struct KernelNode {
+    /// What runs.
+    pub function: Function,
+    /// On how many threads.
+    pub grid: Grid,
+    /// The bytes of its one parameter.
+    pub arguments: Vec<u8>,
+}
+
+/// An instantiated CUDA graph, whose kernel nodes run one after another. Dropping it leaves its queued launches as they are.
+#[expect(clippy::missing_safety_doc, reason = "it is that of `Driver`")]
+pub trait GraphExec: Send {
+    /// Replaces a node for the launches from now on.
+    unsafe fn set_node(&mut self, index: usize, node: &KernelNode) -> Result<()>;
+
+    /// Queues all nodes.
+    unsafe fn launch(&self, stream: RawStream) -> Result<()>;
 }
 
 /// One device. Each method does what the driver's function of that purpose does.
@@ -67,6 +88,9 @@ pub trait Driver: Send + Sync + 'static {
         arguments: &[u8],
         stream: RawStream,
     ) -> Result<()>;
+
+    /// A graph in which each of `nodes` depends on the one before it.
+    unsafe fn instantiate(&'static self, nodes: &[KernelNode]) -> Result<Box<dyn GraphExec>>;
 
     /// Memory that is aligned to 256 bytes, and ready for the work that is queued on `stream` from now on.
     unsafe fn allocate(&self, bytes: usize, zeroed: bool, stream: RawStream) -> Result<Address>;

@@ -9,6 +9,7 @@ use crate::{
     device::Gpu,
     driver::{Address, Function, Grid},
     memory::{address_of, claim, notify_lender},
+    replay,
 };
 
 pub struct Launch {
@@ -68,6 +69,9 @@ impl polyop_gpu::Gpu for Cuda {
             }
         }
         let arguments = Encoder::new(&launch.variant, &mut bytes, launch.arguments.len()).finish(scalars);
+        if replay::record(function, launch.grid, arguments, tensors) {
+            return Ok(());
+        }
         // SAFETY: the plan made the parameters for these tensors, and their claims keep them alive until the kernel has run.
         unsafe { stream.gpu().driver.launch(function, launch.grid, arguments, stream.raw()) }?;
         tensors.iter().flatten().try_for_each(|tensor| notify_lender(stream, tensor))

@@ -11,6 +11,7 @@ mod launch;
 mod memory;
 mod nvidia;
 mod nvrtc;
+mod replay;
 mod search;
 mod source;
 mod stream;
@@ -18,7 +19,7 @@ mod stream;
 use device::Gpu;
 pub use interop::{Lent, LentMut, keep_owner_until_finished, share_with_any_stream};
 use polyop_handle::{Device, DeviceType, Result, Tensor, TensorSpec, View, ViewMut};
-use polyop_ops::{Backend, DeviceInfo, Implementation, Registry, ops::Gemm};
+use polyop_ops::{Backend, DeviceInfo, Implementation, Registry, Submissions, ops::Gemm};
 pub use search::search_packages_in;
 pub use stream::Stream;
 
@@ -27,7 +28,7 @@ pub use stream::Stream;
 pub mod seam {
     pub use crate::{
         device::{attach, machine},
-        driver::{Address, Driver, Event, Function, Grid, RawStream},
+        driver::{Address, Driver, Event, Function, GraphExec, Grid, KernelNode, RawStream},
         families::variants,
         nvrtc::Nvrtc,
         source::{Source, files},
@@ -81,6 +82,16 @@ impl Backend for Cuda {
 
     fn synchronize(&self, device: Device, stream: Option<&dyn polyop_handle::Stream>) -> Result<()> {
         Stream::of(device, stream)?.synchronize()
+    }
+
+    fn submit_at_once(
+        &self,
+        device: Device,
+        stream: Option<&dyn polyop_handle::Stream>,
+        earlier: &Submissions,
+        launches: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        replay::submit_at_once(Stream::of(device, stream)?, earlier, launches)
     }
 }
 

@@ -120,11 +120,28 @@ pub(crate) fn release(gpu: &Gpu, claims: Option<Claims>) {
 ///
 /// Safe code can leak the value that holds the borrow, and then free the memory. So this can't be left to a drop: the
 /// lender is told after each piece of work.
+#[derive(Clone, PartialEq)]
 pub(crate) struct Loan {
     /// The stream that the memory was lent on.
     pub stream: Stream,
     /// The lender's event, which it waits for before it uses or frees the memory on another stream.
     pub event: Option<Event>,
+}
+
+impl Loan {
+    /// Puts the lender behind the work that is now on `stream`.
+    ///
+    /// # Safety
+    /// The lender's memory must still be borrowed, since its event lives as long as that.
+    pub(crate) unsafe fn notify(&self, stream: &Stream) -> Result<()> {
+        // A capture queues no work, and work outside it can't be ordered with it.
+        if stream.is_capturing() || self.stream.is_capturing() {
+            return Ok(());
+        }
+        self.stream.wait_for(stream)?;
+        // SAFETY: the caller's promise.
+        self.event.map_or(Ok(()), |event| unsafe { stream.gpu().driver.record(event, self.stream.raw()) })
+    }
 }
 
 pub(crate) struct Allocation {
@@ -199,16 +216,13 @@ pub(crate) fn claim(stream: &Stream, tensor: &View<'_>, writes: bool) -> Result<
 /// Follows [`claim`], once the work is queued. If the memory is borrowed, it puts the lender behind that work.
 #[inline]
 pub(crate) fn notify_lender(stream: &Stream, tensor: &View<'_>) -> Result<()> {
-    let Some(loan) = allocation_of(tensor).and_then(|allocation| allocation.loan.as_ref()) else {
-        return Ok(());
-    };
-    // A capture queues no work, and work outside it can't be ordered with it.
-    if stream.is_capturing() || loan.stream.is_capturing() {
-        return Ok(());
-    }
-    loan.stream.wait_for(stream)?;
-    // SAFETY: the event lives as long as the lender's memory, which `tensor` borrows.
-    loan.event.map_or(Ok(()), |event| unsafe { stream.gpu().driver.record(event, loan.stream.raw()) })
+    // SAFETY: `tensor` borrows the lender's memory.
+    loan_of(tensor).map_or(Ok(()), |loan| unsafe { loan.notify(stream) })
+}
+
+#[inline]
+pub(crate) fn loan_of<'a>(tensor: &'a View<'_>) -> Option<&'a Loan> {
+    allocation_of(tensor)?.loan.as_ref()
 }
 
 #[inline]

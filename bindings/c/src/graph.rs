@@ -61,8 +61,8 @@ unsafe extern "C" fn polyop_graph_input(
     like: Option<&DLTensor>,
     result: OutPointer<'_, CPlaceholder>,
 ) -> Status {
-    // SAFETY: the header requires a valid shape and valid strides.
     adding(graph, result, |graph| {
+        // SAFETY: the header requires a valid shape and valid strides.
         unsafe { spec_on(graph, like) }.map(|spec| graph.input(spec.dtype(), *spec.layout()))
     })
 }
@@ -73,8 +73,8 @@ unsafe extern "C" fn polyop_graph_state(
     like: Option<&DLTensor>,
     result: OutPointer<'_, CPlaceholder>,
 ) -> Status {
-    // SAFETY: the header requires a valid shape and valid strides.
     adding(graph, result, |graph| {
+        // SAFETY: the header requires a valid shape and valid strides.
         unsafe { spec_on(graph, like) }.and_then(|spec| graph.state(spec.dtype(), *spec.layout()))
     })
 }

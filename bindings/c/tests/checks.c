@@ -158,7 +158,6 @@ static void a_graph_is_recorded_made_and_called(void) {
 }
 
 int main(void) {
-    a_graph_is_recorded_made_and_called();
     EXPECT(*polyop_last_error() == 0 && strchr(polyop_version(), '.'));
     size_t count = 0;
     while (polyop_operator_name(count)) count++;
@@ -169,6 +168,7 @@ int main(void) {
 
     bad_arguments_are_named_and_nothing_is_written();
     lists_masks_and_updated_tensors_are_passed();
+    a_graph_is_recorded_made_and_called();
     an_instance_runs_on_the_callers_threads_and_workspace();
     polyop_clear_cache();
     return 0;

@@ -176,6 +176,7 @@ RULES = {
         (x.detach()[:, INDICES] + x.detach()[:, :, INDICES, INDICES].sum()).sum() * x
         + x.detach()[INDICES.clamp(0, 1), :, INDICES].sum()
     ),
+    "whole reductions": lambda x: x * (x.max() - x.min()) + (x > 2).any() + (x > -9).all(),
     "decompositions": lambda x: functional.rms_norm(functional.pixel_unshuffle(x, 2), [3]).addcmul(
         x.std(), x.mean()
     ),

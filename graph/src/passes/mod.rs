@@ -1,5 +1,6 @@
 //! The passes of Make, in their order. Each takes time about linear in the nodes.
 
+mod add_norms;
 mod cats;
 mod chains;
 mod dead_code;
@@ -26,7 +27,7 @@ use crate::{evaluate::Evaluator, ir::Ir};
 pub enum GraphPass {
     /// Computes what depends on constants alone, moves batch norm and scales into weights, and drops dead nodes and needless copies.
     Fold,
-    /// Fuses epilogues into products and norms, chains of element-wise operators into one pass, and products that share an input.
+    /// Fuses epilogues into products and norms, additions into the norms behind them, chains of element-wise operators into one pass, and products that share an input.
     Fuse,
     /// Chooses layouts, mostly channels-last, and has results written straight into the `cat` or the output that they are part of.
     LayOut,
@@ -76,6 +77,7 @@ pub(crate) fn run(ir: &mut Ir, evaluator: &mut Evaluator<'_>, skipped: &[GraphPa
         epilogues::run(ir)?;
         siblings::run(ir, evaluator)?;
         chains::run(ir);
+        add_norms::run(ir);
     }
     if is_on(GraphPass::LayOut) {
         cats::run(ir);

@@ -3,7 +3,7 @@
 use polyop_handle::{Config, Constant, Device, Error, Handle, Result, TensorSpec, View, ViewMut, ensure};
 
 use super::{CoreCall, Frame, Loop, Planner, check_scalars, with_slack, with_workspace};
-use crate::{Argument, Number, Operand, Registry, Scalar, Value, problem::Place};
+use crate::{Argument, Number, Operand, Registry, Scalar, Submissions, Value, problem::Place};
 
 /// How errors name a recorded call.
 #[derive(Clone, Copy, Debug)]
@@ -120,12 +120,22 @@ pub struct GraphPlan {
     nodes: Vec<(NodeName, Vec<Loop>)>,
     /// Without the slack for alignment.
     workspace_bytes: usize,
+    /// Whether the back end may submit all steps at once.
+    only_launches: bool,
+    submissions: Submissions,
 }
 
 impl GraphPlan {
     /// A plan with no nodes yet.
     pub fn new(device: Device, boundary: Boundary) -> Self {
-        Self { device, boundary, nodes: Vec::new(), workspace_bytes: 0 }
+        Self {
+            device,
+            boundary,
+            nodes: Vec::new(),
+            workspace_bytes: 0,
+            only_launches: true,
+            submissions: Submissions::new(),
+        }
     }
 
     /// The device of all its tensors.
@@ -161,9 +171,10 @@ impl GraphPlan {
                 Planner::plan_node(call, self.device, (registry, config), live_bytes)
             })
         };
-        let (loops, bytes) = planned().map_err(|error| name.blame(error))?;
-        self.workspace_bytes = self.workspace_bytes.max(bytes);
-        self.nodes.push((name, loops));
+        let node = planned().map_err(|error| name.blame(error))?;
+        self.workspace_bytes = self.workspace_bytes.max(node.workspace_bytes);
+        self.only_launches &= node.only_launches;
+        self.nodes.push((name, node.loops));
         Ok(())
     }
 
@@ -186,7 +197,7 @@ impl GraphPlan {
         Ok(())
     }
 
-    /// Runs every node, and calls `after_node` with the index of each.
+    /// Runs every node. With `after_node`, they are submitted one by one, and that is called after each.
     ///
     /// # Errors
     /// `Invalid` if a tensor is not as the boundary has it, or a scalar is out of range, and those of the kernels.
@@ -196,7 +207,7 @@ impl GraphPlan {
         handle: &Handle,
         (inputs, states, outputs): (&[View<'_>], &mut [ViewMut<'_>], &mut [ViewMut<'_>]),
         scalars: &[Number],
-        after_node: &mut dyn FnMut(usize) -> Result<()>,
+        mut after_node: Option<&mut dyn FnMut() -> Result<()>>,
     ) -> Result<()> {
         let boundary = &self.boundary;
         check_list("input", &boundary.inputs, inputs.iter().map(|tensor| tensor.spec()))?;
@@ -218,12 +229,22 @@ impl GraphPlan {
                 unsafe { check_scalars(loops.iter().flat_map(Loop::running_steps), &frame) }
                     .map_err(|error| name.blame(error))?;
             }
-            for (index, (name, loops)) in self.nodes.iter().enumerate() {
-                // SAFETY: as above.
-                let result = loops.iter().try_for_each(|body| unsafe { body.run(&frame, handle.stream()) });
-                result.and_then(|()| after_node(index)).map_err(|error| name.blame(error))?;
+            let is_one_submission = self.only_launches && after_node.is_none();
+            let mut run_nodes = || {
+                self.nodes.iter().try_for_each(|(name, loops)| {
+                    // SAFETY: as above.
+                    let result =
+                        loops.iter().try_for_each(|body| unsafe { body.run(&frame, handle.stream()) });
+                    result
+                        .and_then(|()| after_node.as_mut().map_or(Ok(()), |it| it()))
+                        .map_err(|error| name.blame(error))
+                })
+            };
+            if !is_one_submission {
+                return run_nodes();
             }
-            Ok(())
+            let backend = registry.backend(self.device.device_type())?;
+            backend.submit_at_once(self.device, handle.stream(), &self.submissions, &mut run_nodes)
         })
     }
 }

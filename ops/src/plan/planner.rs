@@ -24,6 +24,8 @@ pub struct Planner<'a> {
     /// The core of the operator that was called, whose implementation the config chooses.
     core: &'static Schema,
     implementation: Option<Implementation>,
+    /// Whether every implementation so far [only launches](Implementation::that_only_launches).
+    only_launches: bool,
     /// New steps join the last.
     loops: Vec<Loop>,
     is_in_loop: bool,
@@ -37,6 +39,14 @@ pub struct Planner<'a> {
 /// A call of a core: its schema and its arguments.
 pub type CoreCall = (&'static Schema, Vec<Argument>);
 
+/// The steps of one node of a graph.
+pub(super) struct PlannedNode {
+    pub loops: Vec<Loop>,
+    /// What it needs in all, with the live tensors.
+    pub workspace_bytes: usize,
+    pub only_launches: bool,
+}
+
 impl<'a> Planner<'a> {
     fn new(root: &'static Schema, device: Device, registry: Option<&'a Registry>, config: Config) -> Self {
         static PLANS: AtomicU64 = AtomicU64::new(1);
@@ -48,6 +58,7 @@ impl<'a> Planner<'a> {
             root,
             core: root.core(),
             implementation: None,
+            only_launches: true,
             loops: vec![Loop { steps: Vec::new(), iterations: 1 }],
             is_in_loop: false,
             top: 0,
@@ -98,14 +109,13 @@ impl<'a> Planner<'a> {
         Ok((resolved, planner.core_calls.take().filter(is_one_step).and_then(|mut calls| calls.pop())))
     }
 
-    /// Plans a node of a graph, whose live tensors take the first `live_bytes` of the workspace. Gives its steps, and the workspace
-    /// that it needs in all.
+    /// Plans a node of a graph, whose live tensors take the first `live_bytes` of the workspace.
     pub(super) fn plan_node(
         (schema, mut arguments): CoreCall,
         device: Device,
         (registry, config): (&Registry, Config),
         live_bytes: usize,
-    ) -> Result<(Vec<Loop>, usize)> {
+    ) -> Result<PlannedNode> {
         let top = live_bytes.next_multiple_of(ALIGNMENT);
         let mut planner = Planner { top, peak: top, ..Planner::new(schema, device, Some(registry), config) };
         for operand in arguments.iter_mut().flat_map(Argument::operands_mut) {
@@ -114,7 +124,11 @@ impl<'a> Planner<'a> {
             operand.plan = if has_place { planner.id } else { 0 };
         }
         planner.add(schema, arguments)?;
-        Ok((planner.loops, planner.peak))
+        Ok(PlannedNode {
+            loops: planner.loops,
+            workspace_bytes: planner.peak,
+            only_launches: planner.only_launches,
+        })
     }
 
     fn root(&mut self, problem: &Problem) -> Result<Vec<Argument>> {
@@ -260,6 +274,7 @@ impl<'a> Planner<'a> {
         for (implementation, make) in self.candidates(schema)? {
             match make(arguments.to_vec(), &self.config) {
                 Ok(made) => {
+                    self.only_launches &= implementation.only_launches;
                     if schema == self.core {
                         self.implementation.get_or_insert(implementation);
                     }

@@ -1,5 +1,7 @@
 //! What a family of devices owes, apart from its kernels.
 
+use std::{any::Any, sync::OnceLock};
+
 use polyop_handle::{Device, DeviceType, Result, Stream, Tensor, TensorSpec, View, ViewMut};
 
 use crate::Registry;
@@ -29,7 +31,23 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Waits for the work that is queued on a stream.
     fn synchronize(&self, device: Device, stream: Option<&dyn Stream>) -> Result<()>;
+
+    /// Does `launches`, which runs all steps of a graph. The back end may hold them back until it ends, and queue them as one.
+    #[doc(hidden)]
+    fn submit_at_once(
+        &self,
+        _device: Device,
+        _stream: Option<&dyn Stream>,
+        _earlier: &Submissions,
+        launches: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        launches()
+    }
 }
+
+/// What a back end keeps from one call of a graph for the next, in a type of its own.
+#[doc(hidden)]
+pub type Submissions = OnceLock<Box<dyn Any + Send + Sync>>;
 
 /// A device that is present.
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ mod transfer;
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
-pub use backend::{Backend, DeviceInfo};
+pub use backend::{Backend, DeviceInfo, Submissions};
 pub use cache::CacheInfo;
 use cache::{Cache, Key};
 use polyop_handle::{Config, Device, DeviceType, Error, Handle, Result, Tensor, TensorSpec, ensure};

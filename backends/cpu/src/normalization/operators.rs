@@ -1,10 +1,10 @@
-//! The six cores, as one forward call and one backward call, each of which picks a kernel.
+//! The seven cores, as one forward call and one backward call, each of which picks a kernel.
 
 use polyop_handle::{Config, Element, Result};
 use polyop_ops::{
     Context, Op, Operator, Registry,
     kinds::State,
-    normalization::{Backward, Forward, batch_norm::input_gradient::InputGradient},
+    normalization::{AddNorm, Backward, Forward, batch_norm::input_gradient::InputGradient},
     ops::{BatchNormStats, NativeBatchNorm, NativeBatchNormBackward, Normalization, NormalizationBackward},
 };
 
@@ -22,6 +22,7 @@ pub(crate) fn register(registry: &Registry) -> Result<()> {
     register_core::<BatchNormStats, Plan>(registry, SIMD)?;
     register_core::<Normalization, Plan>(registry, SIMD)?;
     register_core::<NormalizationBackward, Plan>(registry, SIMD)?;
+    register_step::<AddNorm, Plan>(registry, SIMD)?;
     register_step::<InputGradient, Plan>(registry, SIMD)
 }
 
@@ -30,8 +31,9 @@ macro_rules! operators {
         impl Operator<$Op> for Plan {
             fn make(problem: &mut <$Op as Op>::Problem, config: &Config) -> Result<Self> {
                 let isa = machine::isa(config)?;
-                let dtype = simd::storage_dtype(isa, problem.input.dtype());
-                Ok(Self::new(isa, dtype, &problem.arrange(dtype)?))
+                let given_dtype = problem.input.dtype();
+                let dtype = simd::storage_dtype(isa, given_dtype);
+                Ok(Self::new(isa, [dtype, given_dtype], &problem.arrange(dtype)?))
             }
 
             fn workspace_size_in_bytes(&self) -> usize {
@@ -45,7 +47,7 @@ macro_rules! operators {
     )*};
 }
 
-operators!(ForwardCall: BatchNormStats, NativeBatchNorm, Normalization);
+operators!(ForwardCall: AddNorm, BatchNormStats, NativeBatchNorm, Normalization);
 operators!(BackwardCall: InputGradient, NativeBatchNormBackward, NormalizationBackward);
 
 struct ForwardCall<'a, 'b, 'c> {
@@ -61,7 +63,7 @@ impl SimdKernel for ForwardCall<'_, '_, '_> {
     fn run<V: Vector, T: Element>(self) -> Result<()> {
         let Self { plan, mut operands, mut context } = self;
         let (tile_sums, workspace) = plan.split_workspace::<V::Scalar>(&mut context.workspace)?;
-        if plan.has_small_planes() {
+        if plan.has_small_planes() && operands.addition.is_none() {
             small_planes::forward::<V, T>(plan, &mut operands, context.stream, partials::share(workspace))?;
         } else if plan.is_row_wise {
             return layer_norm::forward::<V, T>(plan, operands, context.stream);

@@ -93,7 +93,9 @@ pub(super) struct Tile {
 #[derive(Debug)]
 pub(super) struct Plan {
     pub isa: Isa,
+    /// The dtype in which the kernel gets the large tensors, and the one that the caller has. Without SIMD, 16-bit floats come as f32.
     pub dtype: DType,
+    pub given_dtype: DType,
     pub images: usize,
     pub outer: usize,
     pub channels: usize,
@@ -175,7 +177,7 @@ fn block_channels(
 }
 
 impl Plan {
-    pub(super) fn new(isa: Isa, dtype: DType, arranged: &Arranged) -> Self {
+    pub(super) fn new(isa: Isa, [dtype, given_dtype]: [DType; 2], arranged: &Arranged) -> Self {
         let Arranged { shape, inputs, reduces, sums_over_images, uses_input_stats, .. } = *arranged;
         let Shape { images, outer, channels, inner, channels_per_stat, layout, .. } = shape;
         let values = outer * inner;
@@ -225,6 +227,7 @@ impl Plan {
         Self {
             isa,
             dtype,
+            given_dtype,
             images,
             outer,
             channels,
@@ -236,7 +239,7 @@ impl Plan {
             reduces,
             partial_rows,
             images_per_partial,
-            // Only a backward call reads two tensors.
+            // Of the calls that have partial sums, only a backward one reads two tensors.
             partials_are_results: partial_rows == 1 && inputs == 2,
             vectorization,
             store: Store::for_traffic(traffic),
@@ -355,7 +358,7 @@ mod tests {
         let layouts =
             shapes.into_iter().flat_map(|shape| [Layout::contiguous(&shape), Layout::channels_last(&shape)]);
         let arranged = |layout| Arranged::plain(Shape::of_batch(layout));
-        layouts.map(move |layout| Plan::new(Isa::Fallback, DType::F32, &arranged(layout.unwrap())))
+        layouts.map(move |layout| Plan::new(Isa::Fallback, [DType::F32; 2], &arranged(layout.unwrap())))
     }
 
     #[test]

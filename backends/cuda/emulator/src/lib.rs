@@ -1,7 +1,7 @@
 //! A stand-in for an NVIDIA GPU, for tests. It sits where the driver does, so the real plans, grids and arguments reach
 //! the real `.cu` source, which the host's C++ compiler builds. It needs Linux.
 //!
-//! It models blocks, shared memory, barriers, warp shuffles, streams, events and capture. It does not model the GPU's
+//! It models blocks, shared memory, barriers, warp shuffles, streams, events, graphs and capture. It does not model the GPU's
 //! compiler, its weak memory order, or time.
 
 mod module;
@@ -14,9 +14,12 @@ use std::{
 };
 
 use module::Module;
-use polyop_cuda::seam::{self, Address, Driver, Event, Function, Grid, RawStream, Source};
+use polyop_cuda::seam::{
+    self, Address, Driver, Event, Function, GraphExec, Grid, KernelNode, RawStream, Source,
+};
 use polyop_gpu::Machine;
 use polyop_handle::{Device, Error, ErrorKind, Result};
+pub use streams::GraphCounts;
 use streams::{Command, State};
 
 /// Changes a launch before it is queued, given the kernel's instance: its grid and the bytes of its arguments.
@@ -49,6 +52,25 @@ impl Model {
 
 /// The launches of a captured stream.
 pub struct Graph(Vec<Command>);
+
+/// A graph that was built from its nodes.
+struct Instantiated(Emulator, Vec<KernelNode>);
+
+impl GraphExec for Instantiated {
+    unsafe fn set_node(&mut self, index: usize, node: &KernelNode) -> Result<()> {
+        self.0.state().graph_counts.updated_nodes += 1;
+        self.1[index] = node.clone();
+        Ok(())
+    }
+
+    unsafe fn launch(&self, stream: RawStream) -> Result<()> {
+        self.0.outside_capture(stream, "launch a graph")?.graph_counts.launched += 1;
+        // SAFETY: the contract is the same.
+        self.1
+            .iter()
+            .try_for_each(|node| unsafe { self.0.launch(node.function, node.grid, &node.arguments, stream) })
+    }
+}
 
 /// An emulated device. Clones are the same device.
 #[derive(Clone)]
@@ -99,6 +121,11 @@ impl Emulator {
     /// The memory that has not been freed yet.
     pub fn allocated_bytes(&self) -> usize {
         self.state().allocated_bytes()
+    }
+
+    /// The counts since the device was attached.
+    pub fn graph_counts(&self) -> GraphCounts {
+        self.state().graph_counts
     }
 
     /// Captures what `work` launches on `stream`. Anything else on it meanwhile is an error.
@@ -169,6 +196,11 @@ impl Driver for Emulator {
             .check(grid, &arguments, has_opted_in)
             .map_err(|fault| failure(format_args!("for {name}, {fault}")))?;
         self.push(stream, Command::Launch { name, module, grid, arguments })
+    }
+
+    unsafe fn instantiate(&'static self, nodes: &[KernelNode]) -> Result<Box<dyn GraphExec>> {
+        self.state().graph_counts.instantiated += 1;
+        Ok(Box::new(Instantiated(self.clone(), nodes.to_vec())))
     }
 
     unsafe fn allocate(&self, bytes: usize, zeroed: bool, stream: RawStream) -> Result<Address> {

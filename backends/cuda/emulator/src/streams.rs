@@ -33,8 +33,20 @@ pub(crate) struct Queue {
     pub captured: Option<Vec<Command>>,
 }
 
+/// What the back end has done with CUDA graphs of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GraphCounts {
+    /// Graphs that were built.
+    pub instantiated: usize,
+    /// Kernel nodes that were replaced.
+    pub updated_nodes: usize,
+    /// Launches of whole graphs.
+    pub launched: usize,
+}
+
 #[derive(Default)]
 pub(crate) struct State {
+    pub graph_counts: GraphCounts,
     pub queues: HashMap<RawStream, Queue>,
     pub events: HashMap<Event, Option<Point>>,
     /// The size of each allocation, and the host's memory that it lies in.

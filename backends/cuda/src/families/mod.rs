@@ -9,7 +9,7 @@ use polyop_ops::{Implementation, Registry, ops::Softmax};
 pub(crate) fn register(registry: &Registry) -> Result<()> {
     registry.register::<Softmax, softmax::BlockSoftmax>(
         DeviceType::Cuda,
-        Implementation::new(softmax::INDEX, "block"),
+        Implementation::new(softmax::INDEX, "block").that_only_launches(),
     )
 }
 

@@ -178,6 +178,11 @@ impl Partition {
         self.split_into(self.split_length(1, MAX_MAPPED_VECTORS))
     }
 
+    /// One split for each segment, whose team then has all of it.
+    pub(crate) fn unsplit(&self) -> Segments {
+        self.split_into(self.length().max(1))
+    }
+
     /// The splits of a [`ReduceThenMap`].
     pub(crate) fn for_reduce_then_map(&self) -> Segments {
         // The team of every split merges the partial results of all splits, which must stay a small share of its work.

@@ -5,6 +5,7 @@
 use polyop_handle::{DType, Result};
 
 use super::{
+    add_norm::add_norm,
     batch_norm::{
         declared::{batch_norm_stats, native_batch_norm, native_batch_norm_backward},
         input_gradient::input_gradient,
@@ -34,6 +35,8 @@ pub struct Arranged {
     pub sums_over_images: bool,
     /// Whether there is a large result.
     pub writes: bool,
+    /// Whether a residual is added to the input first. The kind is then `layer` or `rms`.
+    pub adds_residual: bool,
 }
 
 impl Arranged {
@@ -48,6 +51,7 @@ impl Arranged {
             reduces: true,
             sums_over_images: false,
             writes: true,
+            adds_residual: false,
         }
     }
 }
@@ -125,6 +129,19 @@ impl normalization::Problem {
     }
 }
 
+impl add_norm::Problem {
+    /// With the large tensors as `dtype`.
+    #[doc(hidden)]
+    pub fn arrange(&mut self, dtype: DType) -> Result<Arranged> {
+        let shape = self.norm().shape()?;
+        let Self { input, residual, gamma, beta, out, sum, mean, variance, .. } = self;
+        let small = [gamma, beta].into_iter().flatten().chain([mean, variance]);
+        require(&shape, dtype, [input, residual, out, sum], small);
+        let (activation, invstd) = (self.activation, self.invstd);
+        Ok(Arranged { activation, invstd, inputs: 2, adds_residual: true, ..Arranged::plain(shape) })
+    }
+}
+
 impl native_batch_norm_backward::Problem {
     /// With the large tensors as `dtype`.
     #[doc(hidden)]
@@ -189,6 +206,7 @@ impl normalization_backward::Problem {
             reduces: uses_input_stats || sums_over_images,
             sums_over_images,
             writes,
+            adds_residual: false,
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Batch, instance, group, layer and RMS normalization as one operator, its gradient, and PyTorch's fronts over them.
 
+mod add_norm;
 mod arranged;
 pub mod batch_norm;
 mod chunking;
@@ -13,9 +14,10 @@ mod residual;
 mod shape;
 mod validation;
 
+pub use add_norm::{AddNorm, add_norm::Problem as AddNormProblem};
 pub use arranged::Arranged;
 pub use kind::NormalizationKind;
-pub use operands::{Backward, Forward};
+pub use operands::{Addition, Backward, Forward};
 pub use shape::Shape;
 
 use crate::family;

@@ -4,6 +4,7 @@
 use polyop_handle::{View, ViewMut};
 
 use super::{
+    add_norm::add_norm,
     batch_norm::{
         declared::{batch_norm_stats, native_batch_norm, native_batch_norm_backward},
         input_gradient::input_gradient,
@@ -17,6 +18,8 @@ use crate::{Activation, kinds::State};
 pub struct Forward<'a> {
     /// `None` if the call is in place.
     pub input: Option<View<'a>>,
+    /// If there is one, its sum is what is normalized.
+    pub addition: Option<Addition<'a>>,
     pub gamma: Option<View<'a>>,
     pub beta: Option<View<'a>>,
     pub moving_mean: Option<State<'a>>,
@@ -33,11 +36,41 @@ pub struct Forward<'a> {
     pub variance: Option<ViewMut<'a>>,
 }
 
+/// `sum = input + residual`, before a layer or RMS norm.
+pub struct Addition<'a> {
+    /// `None` if the sum overwrites it.
+    pub residual: Option<View<'a>>,
+    /// A result of the call.
+    pub sum: ViewMut<'a>,
+}
+
+impl<'a> From<add_norm::Operands<'a>> for Forward<'a> {
+    #[inline]
+    fn from(operands: add_norm::Operands<'a>) -> Self {
+        Self {
+            input: operands.input,
+            addition: Some(Addition { residual: operands.residual, sum: operands.sum }),
+            gamma: operands.gamma,
+            beta: operands.beta,
+            moving_mean: None,
+            moving_variance: None,
+            momentum: 0.0,
+            eps: operands.epsilon,
+            activation: operands.activation,
+            invstd: operands.invstd,
+            out: Some(operands.out),
+            mean: operands.mean,
+            variance: operands.variance,
+        }
+    }
+}
+
 impl<'a> From<native_batch_norm::Operands<'a>> for Forward<'a> {
     #[inline]
     fn from(operands: native_batch_norm::Operands<'a>) -> Self {
         Self {
             input: operands.input,
+            addition: None,
             gamma: operands.weight,
             beta: operands.bias,
             moving_mean: operands.running_mean,
@@ -58,6 +91,7 @@ impl<'a> From<normalization::Operands<'a>> for Forward<'a> {
     fn from(operands: normalization::Operands<'a>) -> Self {
         Self {
             input: operands.input,
+            addition: None,
             gamma: operands.gamma,
             beta: operands.beta,
             moving_mean: operands.moving_mean,
@@ -78,6 +112,7 @@ impl<'a> From<batch_norm_stats::Operands<'a>> for Forward<'a> {
     fn from(operands: batch_norm_stats::Operands<'a>) -> Self {
         Self {
             input: Some(operands.input),
+            addition: None,
             gamma: None,
             beta: None,
             moving_mean: None,

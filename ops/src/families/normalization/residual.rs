@@ -2,8 +2,8 @@
 
 use polyop_handle::{Result, ensure};
 
-use super::{cores::Normalization, fronts::RmsNorm};
-use crate::{Front, Ints, Planner, built_in, elementwise::BinaryAlgorithm};
+use super::{add_norm::AddNorm, cores::Normalization, kind::NormalizationKind};
+use crate::{Front, Planner, built_in};
 
 crate::listed!(AddRmsNorm);
 
@@ -40,10 +40,9 @@ impl Front for AddRmsNorm {
         problem.input.check_float().and_then(|()| problem.residual.check_like(&problem.input))?;
         ensure!(problem.input.rank() > 0, "input", "is a scalar, but must have a dimension");
         problem.out.expect_like(&problem.input).and_then(|()| problem.sum.expect_like(&problem.residual))?;
-        let last = Ints::from_iter([problem.input.shape()[problem.input.rank() - 1] as i64]);
-        let normalizing =
-            RmsNorm::problem(problem.sum, last).weight(problem.weight).eps(problem.eps).out(problem.out);
-        planner.binary(BinaryAlgorithm::Add, problem.residual, problem.input, problem.sum)?;
-        planner.call::<RmsNorm>(normalizing)
+        let fused = AddNorm::problem(problem.input, problem.residual, NormalizationKind::Rms);
+        planner.call::<AddNorm>(
+            fused.gamma(problem.weight).epsilon(problem.eps).out(problem.out).sum(problem.sum),
+        )
     }
 }

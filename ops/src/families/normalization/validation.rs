@@ -43,7 +43,7 @@ fn check_count(shape: &Shape, input: &Operand) -> Result<()> {
     Ok(())
 }
 
-fn check_epsilon(epsilon: f64) -> Result<()> {
+pub(super) fn check_epsilon(epsilon: f64) -> Result<()> {
     ensure!((0.0..).contains(&epsilon), "epsilon", "is {epsilon}, but must not be negative");
     Ok(())
 }

@@ -3,6 +3,7 @@
 //! ```text
 //! for each range of rows, in parallel
 //!     for each batch of up to 32 rows and 4096 elements
+//!         if there is a residual: x = input + residual, which is stored and stays in L1
 //!         for each row: Σx and Σx²
 //!         the mean, the variance and the invstd of all those rows, in vectors of f64
 //!         for each row: the affine pass, which prefetches the next batch
@@ -10,7 +11,7 @@
 //!
 //! With AVX-512, the affine pass of one batch and the sums of the next are one loop.
 
-use polyop_handle::{Element, Result, Stream};
+use polyop_handle::{DType, Element, Result, Stream, bf16, f16};
 use polyop_ops::normalization::Forward;
 
 use super::{
@@ -25,12 +26,32 @@ use crate::{
         plan::Plan,
     },
     partition::{input_or_out, input_slice},
-    simd::{Lane, MAX_LANES, Store, Vector},
-    span::{SharedMut, Span},
+    simd::{Lane, MAX_LANES, Store, Vector, for_each_vector},
+    span::{SharedMut, Span, SpanMut},
 };
 
 /// The elements of a batch, unless it is one longer row. In f32 they take half the L1.
 const BATCH_ELEMENTS: usize = 4096;
+
+/// `sum = input + residual`, rounded to the caller's dtype. The sum may lie where the residual does.
+fn add<V: Vector, T: Element>(plan: &Plan, input: Span<'_, T>, residual: Span<'_, T>, sum: SpanMut<'_, T>) {
+    V::vectorize(
+        #[inline(always)]
+        move || {
+            for_each_vector::<V>(
+                sum.len(),
+                #[inline(always)]
+                |at| (V::load(input, at) + V::load(residual, at)).store(sum, at),
+            )
+        },
+    );
+    let round: fn(f64) -> f64 = match plan.given_dtype {
+        _ if plan.given_dtype == plan.dtype => return,
+        DType::F16 => |value| f16::from_f64(value).to_f64(),
+        _ => |value| bf16::from_f64(value).to_f64(),
+    };
+    (0..sum.len()).for_each(|at| sum.set(at, T::from_f64(round(sum.get(at).to_f64()))));
+}
 
 pub(crate) fn forward<V: Vector, T: Element>(
     plan: &Plan,
@@ -46,6 +67,8 @@ pub(crate) fn forward<V: Vector, T: Element>(
     let beta = input_slice::<V::Scalar>(&operands.beta)?;
     let saved_means = SharedMut::<V::Scalar>::of(operands.mean.as_mut())?;
     let saved_variances = SharedMut::<V::Scalar>::of(operands.variance.as_mut())?;
+    let (residual, sum) = operands.addition.as_mut().map(|it| (&it.residual, &mut it.sum)).unzip();
+    let (residual, sum) = (residual.map(input_slice::<T>).transpose()?.flatten(), SharedMut::<T>::of(sum)?);
     let out = operands.out.as_mut().expect("only batch norm can do without").as_mut_slice::<T>()?;
 
     plan.target().for_each(stream, plan.images, len, out, |rows, out| {
@@ -54,6 +77,8 @@ pub(crate) fn forward<V: Vector, T: Element>(
         // SAFETY: each row has its own statistics.
         let [saved_means, saved_variances] = [&saved_means, &saved_variances]
             .map(|saved| saved.as_ref().map(|saved| unsafe { saved.claim() }));
+        // SAFETY: a task touches only its own rows.
+        let sum = sum.as_ref().map(|sum| unsafe { sum.claim() });
         let batch_rows = (BATCH_ELEMENTS / len).clamp(1, MAX_BATCH_ROWS);
         let rows_from = |first: usize| batch_rows.min(rows.end - first);
         let batch_from = |first: usize| input.slice(first * len, rows_from(first) * len);
@@ -62,7 +87,17 @@ pub(crate) fn forward<V: Vector, T: Element>(
         let mut is_pipelined = false;
 
         for first in rows.clone().step_by(batch_rows) {
-            let x = batch_from(first);
+            let mut x = batch_from(first);
+            if let Some(sum) = sum {
+                let (start, elements) = (first * len, x.len());
+                add::<V, T>(
+                    plan,
+                    x,
+                    input_or_out(residual, sum).slice(start, elements),
+                    sum.slice(start, elements),
+                );
+                x = *sum.slice(start, elements);
+            }
             let count = rows_from(first);
             match plan.is_centered {
                 _ if is_pipelined => {}
@@ -97,6 +132,7 @@ pub(crate) fn forward<V: Vector, T: Element>(
             let has_registers = const { V::NATIVE && V::LANES == MAX_LANES };
             is_pipelined = has_registers
                 && first + count < rows.end
+                && sum.is_none()
                 && is_identity
                 && plan.store == Store::Cached
                 && gamma.is_some()

@@ -7,7 +7,7 @@ use polyop_ops::{
 };
 
 use super::{
-    kernels::{affine, batch_moments, batch_statistics, for_merging, layer_norm, sum_splits},
+    kernels::{add_layer_norm, affine, batch_moments, batch_statistics, for_merging, layer_norm, sum_splits},
     layer::{Layer, after, invstd_or_variance},
 };
 use crate::{
@@ -38,6 +38,7 @@ enum Launches<G: Gpu> {
         normalize: ReduceThenMap<G, layer_norm::Kernel>,
         average: Option<RunningAverage<G>>,
     },
+    WithResidual(Launch<G, add_layer_norm::Kernel>),
 }
 
 pub(super) struct Forward<G: Gpu> {
@@ -50,6 +51,12 @@ impl<G: Gpu> Forward<G> {
     pub(super) fn new(layer: &Layer) -> Result<Self> {
         let Arranged { shape, uses_input_stats, sums_over_images, .. } = layer.arranged;
         let per_channel_bytes = layer.per_channel_bytes();
+        if layer.arranged.adds_residual {
+            let partition @ Partition { vectorization, .. } = layer.by_statistics()?;
+            let launch =
+                layer.launch(add_layer_norm::Kernel { vectorization }, &partition, partition.unsplit())?;
+            return Ok(Self { launches: Launches::WithResidual(launch), per_channel_bytes, workspace: 0 });
+        }
         if uses_input_stats && shape.kind != NormalizationKind::Batch {
             let partition = layer.by_statistics()?;
             let vectorization = partition.vectorization;
@@ -165,6 +172,23 @@ impl<G: Gpu> Forward<G> {
                     eps,
                 };
                 affine.run(stream, &arguments)
+            }
+            Launches::WithResidual(launch) => {
+                let (addition, y) = operands.addition.as_ref().zip(y).expect("the plan was made for them");
+                let sum = addition.sum.view();
+                let arguments = add_layer_norm::Arguments {
+                    input: x,
+                    residual: addition.residual.unwrap_or(sum),
+                    x: sum,
+                    y,
+                    gamma,
+                    beta,
+                    save_mean,
+                    save_spread,
+                    activation,
+                    eps,
+                };
+                launch.run(stream, &arguments)
             }
             Launches::PerImage { normalize, average } => {
                 let image_statistics = after(workspace, normalize.workspace)?;

@@ -99,6 +99,22 @@ kernel! {
         scalars { activation: Activation, eps: f64, }
     }
 
+    /// Layer or RMS norm of `x = input + residual`. A team has a whole row.
+    mod add_layer_norm in normalization {
+        params: NormParams,
+        tensors {
+            input: In<Vectors>,
+            residual: In<Vectors>,
+            x: Out<Vectors>,
+            y: Out<Vectors>,
+            gamma: Option<In<Reals>>,
+            beta: Option<In<Reals>>,
+            save_mean: Option<Out<Reals>>,
+            save_spread: Option<Out<Reals>>,
+        }
+        scalars { activation: Activation, eps: f64, }
+    }
+
     /// Batch norm's gradient, first pass: Σdy and Σdy·(x − mean) over each split of each channel.
     mod batch_gradient_sums in normalization {
         params: NormParams,
@@ -200,6 +216,7 @@ pub(crate) fn variants(machine: &Machine) -> Vec<Variant> {
         }
         all.extend([
             layer_norm::Kernel { vectorization }.variant(),
+            add_layer_norm::Kernel { vectorization }.variant(),
             layer_input_gradient::Kernel { vectorization }.variant(),
             layer_parameter_gradients::Kernel { vectorization }.variant(),
         ]);

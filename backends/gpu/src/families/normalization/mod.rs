@@ -16,7 +16,7 @@ use layer::Layer;
 use polyop_handle::{Config, Result};
 use polyop_ops::{
     Context, Op, Operator,
-    normalization::{self, batch_norm::input_gradient::InputGradient},
+    normalization::{self, AddNorm, batch_norm::input_gradient::InputGradient},
     ops::{BatchNormStats, NativeBatchNorm, NativeBatchNormBackward, Normalization, NormalizationBackward},
 };
 
@@ -26,9 +26,9 @@ use crate::{
 };
 
 macro_rules! operators {
-    ($($Op:ident => $Plan:ident),+; steps $Step:ident => $StepPlan:ident) => {
-        implement!($($Op => $Plan<G>),+; steps $Step => $StepPlan<G>);
-        operators!($($Op => $Plan,)+ $Step => $StepPlan);
+    ($($Op:ident => $Plan:ident),+; steps $($Step:ident => $StepPlan:ident),+) => {
+        implement!($($Op => $Plan<G>),+; steps $($Step => $StepPlan<G>),+);
+        operators!($($Op => $Plan,)+ $($Step => $StepPlan),+);
     };
     ($($Op:ident => $Plan:ident),+) => {$(
         impl<G: Gpu> Operator<$Op> for $Plan<G> {
@@ -59,5 +59,5 @@ operators! {
     Normalization => Forward,
     NativeBatchNormBackward => Backward,
     NormalizationBackward => Backward;
-    steps InputGradient => Backward
+    steps AddNorm => Forward, InputGradient => Backward
 }

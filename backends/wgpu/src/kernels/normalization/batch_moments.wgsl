@@ -1,5 +1,5 @@
 // Batch norm, first pass: Welford's moments, with a team for each split of each channel.
-// include normalization/moments.wgsl
+// include normalization/write_moments.wgsl
 
 fn batch_moments() {
     let slice = thread_slice(false);

@@ -1,6 +1,6 @@
 // Batch norm, second pass: a team merges the splits of one channel, updates its running statistics, and leaves its center, scale
 // and shift for `affine`.
-// include normalization/welford.wgsl
+// include normalization/merge_moments.wgsl
 
 fn batch_statistics() {
     let count = args.params.segments.length;

@@ -1,4 +1,4 @@
-// The moments of a thread's vectors, and their place among the partial results.
+// The moments of a thread's vectors.
 // include include/horizontal.wgsl
 // include normalization/welford.wgsl
 
@@ -37,10 +37,4 @@ fn moments_of(slice: ThreadSlice, is_centered: bool) -> Partial {
         total = merged(total, Partial(center, mean, m2, count));
     }
     return reduce_lanes(total);
-}
-
-fn write_moments(slice: ThreadSlice, total: Partial) {
-    write_partials(partial_offset(slice.split, 0u, slice.segment), SEGMENT_STRIDE, total.center);
-    write_partials(partial_offset(slice.split, 1u, slice.segment), SEGMENT_STRIDE, total.residue);
-    write_partials(partial_offset(slice.split, 2u, slice.segment), SEGMENT_STRIDE, total.m2);
 }

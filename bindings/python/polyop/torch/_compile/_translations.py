@@ -229,6 +229,17 @@ def _clamp(_call: Call, /, **arguments: Any) -> Any:
     return ops.clamp(**arguments)
 
 
+@rule("isnan")
+def _isnan(_call: Call, /, self: Any) -> Any:
+    return ops.ne(self, self)
+
+
+@rule("max", "min", "any", "all")
+def _over_all_elements(call: Call, /, self: Any) -> Any:
+    name = call.node.target.overloadpacket.__name__
+    return getattr(ops, {"max": "amax", "min": "amin"}.get(name, name))(self.reshape([prod(self.shape)]), 0)
+
+
 @rule("index.Tensor", "_unsafe_index.Tensor")
 def _index(_call: Call, /, self: Any, indices: list[Any]) -> Any:
     """polyop indexes the leading dimensions, so the indexed ones are moved there, and then back."""

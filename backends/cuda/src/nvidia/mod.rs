@@ -16,7 +16,7 @@ use polyop_handle::{Device, Error, ErrorKind, Result};
 
 use crate::{
     device::{lock, machine},
-    driver::{Address, Driver, Event, FORK_GUARD, Function, Grid, RawStream},
+    driver::{Address, Driver, Event, FORK_GUARD, Function, GraphExec, Grid, KernelNode, RawStream},
     nvrtc::Nvrtc,
     source::Source,
 };
@@ -260,6 +260,9 @@ macro_rules! driver {
     };
 }
 
+// It comes after the macro, which it uses.
+mod graph;
+
 impl Nvidia {
     fn set_release_threshold(&self, mut bytes: u64) -> Result<()> {
         let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
@@ -363,6 +366,10 @@ impl Driver for Nvidia {
                 null_mut()
             )
         )
+    }
+
+    unsafe fn instantiate(&'static self, nodes: &[KernelNode]) -> Result<Box<dyn GraphExec>> {
+        Ok(Box::new(graph::Graph::new(self, nodes)?))
     }
 
     unsafe fn allocate(&self, bytes: usize, zeroed: bool, stream: RawStream) -> Result<Address> {
