@@ -160,6 +160,20 @@ fn many_tiny_planes_and_short_rows_match_the_reference() {
     conforms("normalization input=f32:9000x3 kind=rms gamma=f32:3", 2);
 }
 
+/// The sum is rounded to its dtype before it is normalized, even by a kernel that gets it as f32.
+#[test]
+fn the_fused_addition_is_right_in_every_dtype_and_in_place() {
+    for (dtype, rows, len) in [("f32", 3, 37), ("f16", 130, 64), ("bf16", 2, 4100)] {
+        for place in ["", ":in_place"] {
+            let tensor = format!("{dtype}:{rows}x{len}{place}");
+            conforms(
+                &format!("add_rms_norm input={tensor} residual={tensor} weight={dtype}:{len} eps=1e-5"),
+                1,
+            );
+        }
+    }
+}
+
 #[test]
 fn a_scalar_that_a_later_step_refuses_is_named_as_it_was_passed() {
     let line = "add_rms_norm input=f32:2x4 residual=f32:2x4 weight=f32:4 eps=-1";
