@@ -7,6 +7,11 @@ import sys
 
 import pytest
 import torch
+
+# DistributedDataParallel imports this module, whose default arguments then keep the current process group
+# alive. The group's threads would outlive `destroy_process_group`, and abort the process if they freed a
+# tensor while Python shuts down. So it is imported before there is a group.
+import torch.distributed.nn
 from polyop.torch import SyncBatchNorm, convert_sync_batchnorm
 from torch import distributed, nn
 
