@@ -3,11 +3,12 @@
 
 mod support;
 
-use std::{fmt::Write, fs};
+use std::fs;
 
 use polyop::{Config, DType, Device, DeviceType, dynamic::Problem, registry};
 use polyop_conformance::Case;
 use polyop_emulator::{Emulator, Model};
+use rayon::prelude::*;
 
 const PAGE: &str = "docs/operators.md";
 const MARKS: [&str; 2] = ["<!-- generated -->\n", "<!-- end -->\n"];
@@ -34,19 +35,14 @@ fn needs_a_kernel(problem: &Problem) -> bool {
 fn the_table_of_operators_is_up_to_date() {
     let Some(adapters) = support::or_skip(registry().devices(DeviceType::Wgpu)) else { return };
     let devices = [Device::Cpu, Emulator::attach(Model::new(1)).1, adapters[0].device];
-    let mut table = String::from("| operator | core | CPU | CUDA | wgpu |\n|---|---|---|---|---|\n");
-    for schema in registry().schemas() {
+    let rows = registry().schemas().into_par_iter().map(|schema| {
         let drawn = (0..SEEDS).map(|seed| Case::generate(registry(), schema, Device::Cpu, seed).unwrap());
         let problems = Vec::from_iter(drawn.map(|case| case.problem().clone()).filter(needs_a_kernel));
         let has_none = schema.core() == schema || registry().schema(schema.core().name()).is_err();
         let core = if has_none { String::new() } else { format!("`{}`", schema.core().name()) };
-        _ = writeln!(
-            table,
-            "| `{}` | {core} | {} |",
-            schema.name(),
-            devices.map(|it| dtypes(&problems, it)).join(" | ")
-        );
-    }
+        format!("| `{}` | {core} | {} |\n", schema.name(), devices.map(|it| dtypes(&problems, it)).join(" | "))
+    });
+    let table = format!("| operator | core | CPU | CUDA | wgpu |\n|---|---|---|---|---|\n{}", rows.collect::<String>());
 
     let page = fs::read_to_string(PAGE).unwrap();
     let (before, after) = (page.split_once(MARKS[0]).unwrap().0, page.split_once(MARKS[1]).unwrap().1);
