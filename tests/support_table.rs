@@ -40,9 +40,16 @@ fn the_table_of_operators_is_up_to_date() {
         let problems = Vec::from_iter(drawn.map(|case| case.problem().clone()).filter(needs_a_kernel));
         let has_none = schema.core() == schema || registry().schema(schema.core().name()).is_err();
         let core = if has_none { String::new() } else { format!("`{}`", schema.core().name()) };
-        format!("| `{}` | {core} | {} |\n", schema.name(), devices.map(|it| dtypes(&problems, it)).join(" | "))
+        format!(
+            "| `{}` | {core} | {} |\n",
+            schema.name(),
+            devices.map(|it| dtypes(&problems, it)).join(" | ")
+        )
     });
-    let table = format!("| operator | core | CPU | CUDA | wgpu |\n|---|---|---|---|---|\n{}", rows.collect::<String>());
+    let table = format!(
+        "| operator | core | CPU | CUDA | wgpu |\n|---|---|---|---|---|\n{}",
+        rows.collect::<String>()
+    );
 
     let page = fs::read_to_string(PAGE).unwrap();
     let (before, after) = (page.split_once(MARKS[0]).unwrap().0, page.split_once(MARKS[1]).unwrap().1);

@@ -12,7 +12,7 @@ from .chart import chart
 from .contenders import CONTENDERS
 from .layer import label
 from .race import Race, Row, speed_up
-from .report import PAGE, ROOT, processor, rewrite
+from .report import PAGE, ROOT, markdown, processor, read, rewrite
 
 # Too small for the kernel to matter, so they show what a call from Python costs.
 TINY = [
@@ -36,15 +36,6 @@ FAMILIES = {
     "matrix products": ["linear", "mm"],
     "convolution": ["conv"],
 }
-
-
-def read(path: Path) -> list[str]:
-    return [line for line in path.read_text("utf-8").splitlines() if line and not line.startswith("#")]
-
-
-def markdown(header: list[str], rows: list[list[str]]) -> str:
-    cells = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
-    return "".join(f"| {' | '.join(row)} |\n" for row in cells)
 
 
 def table(timed: list[tuple[str, Row]]) -> str:

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from . import onednn_between, onednn_products
-from .layer import MATRIX_PRODUCTS, Layer
+from .layer import MATRIX_PRODUCTS, Layer, first_result
 from .onednn import BLOCKED, Declined, OneDnn
 from .onnx_nodes import node_of
 
@@ -44,9 +44,6 @@ def polyop(layer: Layer, threads: int) -> Ways:
         wrap = polyop.constant if name in layer.constants else polyop.from_dlpack
         return wrap(value) if torch.is_tensor(value) else value
 
-    def first(results: Any) -> Any:
-        return next(it for it in results if it is not None) if isinstance(results, tuple) else results
-
     polyop.set_num_threads(threads)
     operator = getattr(polyop.ops, layer.name)
     ordered, named = layer.call({name: wrapped(name, it) for name, it in layer.arguments.items()})
@@ -56,8 +53,11 @@ def polyop(layer: Layer, threads: int) -> Ways:
     if out is None or layer.name == "dropout":
         return
     # Afterwards, or it would take the tensors out of the cache.
-    theirs = first(next(pytorch(layer, threads))())
-    error, size = (torch.from_dlpack(first(out)).float() - theirs.float()).norm(), theirs.float().norm()
+    theirs = first_result(next(pytorch(layer, threads))())
+    error, size = (
+        (torch.from_dlpack(first_result(out)).float() - theirs.float()).norm(),
+        theirs.float().norm(),
+    )
     dtype = theirs.dtype if theirs.is_floating_point() else torch.float32
     assert error <= size * max(1e-4, 2 * torch.finfo(dtype).eps), f"off by {error} in {size}"
 

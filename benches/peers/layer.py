@@ -172,6 +172,10 @@ class Layer:
         ]
 
 
+def first_result(results: Any) -> Any:
+    return next(it for it in results if it is not None) if isinstance(results, tuple) else results
+
+
 def label(line: str) -> str:
     """`max_pool2d f32 1×64×112×112 last k3 s2 p1`."""
     name, *words = line.split()

@@ -1,4 +1,4 @@
-"""Puts measurements into `docs/performance.md` and the README."""
+"""Reads lists of problems, and puts measurements into `docs/performance.md` and the README."""
 
 import platform
 import re
@@ -8,6 +8,15 @@ import torch
 
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs/performance.md"
+
+
+def read(path: Path) -> list[str]:
+    return [line for line in path.read_text("utf-8").splitlines() if line and not line.startswith("#")]
+
+
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    cells = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "".join(f"| {' | '.join(row)} |\n" for row in cells)
 
 
 def processor() -> str:

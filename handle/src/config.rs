@@ -64,6 +64,7 @@ pub struct Config {
     implementation: Option<u32>,
     max_isa: Option<Isa>,
     winograd: Option<bool>,
+    tf32: Option<bool>,
     autotuning: Option<bool>,
     spare_workspace: usize,
 }
@@ -74,7 +75,14 @@ impl Config {
 
     /// Leaves every choice to the library.
     pub const fn new() -> Self {
-        Self { implementation: None, max_isa: None, winograd: None, autotuning: None, spare_workspace: 0 }
+        Self {
+            implementation: None,
+            max_isa: None,
+            winograd: None,
+            tf32: None,
+            autotuning: None,
+            spare_workspace: 0,
+        }
     }
 
     /// Demands one implementation index. If it declines the problem, Make fails.
@@ -96,6 +104,14 @@ impl Config {
     #[must_use]
     pub const fn with_winograd(mut self, allowed: bool) -> Self {
         self.winograd = Some(allowed);
+        self
+    }
+
+    /// Allows or forbids TF32: matrix products and convolutions in f32 on the tensor cores of an NVIDIA GPU, which read only the
+    /// first 10 of the 23 fraction bits of each factor. By default it is forbidden, unless `POLYOP_TF32=1`.
+    #[must_use]
+    pub const fn with_tf32(mut self, allowed: bool) -> Self {
+        self.tf32 = Some(allowed);
         self
     }
 
@@ -136,6 +152,11 @@ impl Config {
     #[doc(hidden)]
     pub const fn winograd(&self) -> Option<bool> {
         self.winograd
+    }
+
+    /// Whether TF32 is allowed, unless that is left to the environment.
+    pub const fn tf32(&self) -> Option<bool> {
+        self.tf32
     }
 
     /// The implementation index demanded, if any.

@@ -20,7 +20,7 @@ pub use declaration::{
 };
 use declaration::{built_in, choice, family, listed, symmetric_padding};
 pub use families::*;
-pub use operator::{Context, Implementation, Operator};
+pub use operator::{Context, Division, Implementation, Operator};
 pub use plan::{ALIGNMENT, Boundary, BoundaryTensor, CoreCall, GraphPlan, NodeName, Plan, Planner, Storage};
 pub use problem::{Argument, Operand, Problem, Scalar};
 pub use registry::{Backend, CacheInfo, DeviceInfo, Registry, Submissions, is_tracing};

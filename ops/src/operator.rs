@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use polyop_handle::{Config, Error, Result, Stream, ViewMut, check_room};
+use polyop_handle::{Config, Device, Error, Result, Stream, ViewMut, check_room};
 
 use crate::{Argument, Core, Scalar, Schema, plan::Frame};
 
@@ -45,7 +45,21 @@ pub struct Implementation {
     name: &'static str,
     automatic: bool,
     pub(crate) only_launches: bool,
+    pub(crate) divide: Option<Divide>,
 }
+
+/// What becomes of a core's call on a device whose kernels can address only so many bytes of each tensor.
+#[doc(hidden)]
+pub enum Division {
+    /// It goes to the kernel as it is.
+    Whole,
+    /// These calls of the same core take its place, in order. Each may be divided again.
+    Pieces(Vec<Vec<Argument>>),
+    /// Each operand that spans more than so many bytes is staged as a dense tensor, which is smaller.
+    StagedAbove(usize),
+}
+
+type Divide = fn(&Schema, &[Argument], Device) -> Result<Division>;
 
 impl PartialEq for Implementation {
     fn eq(&self, other: &Self) -> bool {
@@ -60,7 +74,7 @@ impl Implementation {
 
     /// Make tries the highest index first and takes the first that accepts. Index 0 must accept every valid problem.
     pub const fn new(index: u32, name: &'static str) -> Self {
-        Self { index, name, automatic: true, only_launches: false }
+        Self { index, name, automatic: true, only_launches: false, divide: None }
     }
 
     /// Promises that a call gives the device no other work than launches through its back end, which may therefore hold them back and
@@ -69,6 +83,13 @@ impl Implementation {
     #[must_use]
     pub const fn that_only_launches(self) -> Self {
         Self { only_launches: true, ..self }
+    }
+
+    /// Has Make ask `divide` about each call first. That counts only for index 0.
+    #[doc(hidden)]
+    #[must_use]
+    pub const fn divided_by(self, divide: Divide) -> Self {
+        Self { divide: Some(divide), ..self }
     }
 
     /// Chosen only when a [`Config`] names its index.

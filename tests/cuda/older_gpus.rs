@@ -4,6 +4,7 @@ use std::process::Command;
 
 use polyop::{Config, registry};
 use polyop_conformance::Case;
+use polyop_cuda::seam;
 use polyop_emulator::{Emulator, Model};
 
 #[test]
@@ -27,13 +28,17 @@ fn no_tensor_core_instruction_is_used_before_sm_75() {
 }
 
 #[test]
-fn products_are_right_without_tensor_cores() {
+fn products_and_attention_are_right_without_tensor_cores() {
     let without_f16 = "#define HAS_F16_MMA\n#define HAS_BF16_MMA";
-    let model = Model { edit: Some(["include/intrinsics.cuh", without_f16, ""]), ..Model::new(2) };
+    let machine = seam::machine(70, 2, 96 << 10);
+    let model = Model { machine, edit: Some(["include/intrinsics.cuh", without_f16, ""]), ..Model::new(2) };
     let device = Emulator::attach(model).1;
-    for dtype in ["f16", "bf16"] {
-        let line = format!("mm self={dtype}:130x70 mat2={dtype}:70x66");
-        let case = Case::new(&registry().parse(&line, device).unwrap(), 0).unwrap();
+    for line in [
+        "mm self=f16:130x70 mat2=f16:70x66",
+        "mm self=bf16:128x64 mat2=bf16:64x64",
+        "scaled_dot_product_attention query=f16:40x64 key=f16:40x64 value=f16:40x64",
+    ] {
+        let case = Case::new(&registry().parse(line, device).unwrap(), 0).unwrap();
         assert_eq!(
             case.verify(registry(), &[Config::new()]).unwrap_or_else(|failure| panic!("{failure}")),
             1

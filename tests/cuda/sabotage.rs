@@ -66,7 +66,7 @@ fn a_misaligned_vector_access_fails() {
 #[test]
 fn an_index_beyond_shared_memory_fails() {
     assert_caught(
-        edited("include/teams.cuh", "slots[V::THREADS]", "slots[V::THREADS / 2]"),
+        edited("include/teams.cuh", "[WORDS][V::THREADS]", "[WORDS][V::THREADS / 2]"),
         TRAINING,
         "outside its array",
     );
@@ -76,4 +76,16 @@ fn an_index_beyond_shared_memory_fails() {
 fn too_little_dynamic_shared_memory_fails() {
     let model = tampered(|_, grid, _| grid.shared_bytes /= 2);
     assert_caught(model, "softmax input=f32:2x2048 axis=1", "beyond its dynamic shared memory");
+}
+
+#[test]
+fn a_missing_or_short_wait_for_asynchronous_copies_fails() {
+    let (file, line) = ("products/pipelined_gemm.cu", "linear input=bf16:64x448 weight=bf16:64x448");
+    assert_caught(
+        edited(file, "cp_async_wait<Shape::STAGES - 2>", "cp_async_wait<Shape::STAGES - 1>"),
+        line,
+        "are wrong",
+    );
+    // The next copy then overwrites a stage that another warp has yet to read.
+    assert_caught(edited(file, "2>();\n        __syncthreads();", "2>();"), line, "are wrong");
 }

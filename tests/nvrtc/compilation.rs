@@ -1,13 +1,13 @@
 //! Every variant of every kernel, through NVIDIA's compiler.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use polyop::DType;
 use polyop_cuda::seam::Source;
 use polyop_gpu::Variant;
 use rayon::prelude::*;
 
-use crate::{nvrtc, variants};
+use crate::{nvrtc, older_variants, variants};
 
 /// The entries of a log of `ptxas -v` whose kernel keeps anything in local memory.
 fn spills(log: &str) -> Vec<&str> {
@@ -31,11 +31,14 @@ fn every_variant_compiles_without_warnings_or_spills() {
     }
     // sm_80 takes the same code as sm_90 does, and sm_75 differs only in `intrinsics.cuh`. Some of each file's batches do for them.
     let steps = [(90, 1), (75, 3), (80, usize::MAX)];
-    let architectures =
-        |index: usize| steps.iter().filter(move |it| index.is_multiple_of(it.1)).map(|it| it.0);
+    let older = HashSet::<_>::from_iter(older_variants().into_iter().map(|variant| variant.signature));
+    let architectures = |index: usize, batch: &[Source]| {
+        let is_older = older.contains(batch[0].signature);
+        steps.iter().filter(move |it| index.is_multiple_of(it.1) && (it.0 >= 80 || is_older)).map(|it| it.0)
+    };
     let batches = files.values().flat_map(|sources| sources.chunks(16).enumerate());
     let jobs: Vec<_> =
-        batches.flat_map(|(index, batch)| architectures(index).map(move |it| (batch, it))).collect();
+        batches.flat_map(|(index, batch)| architectures(index, batch).map(move |it| (batch, it))).collect();
     let faults = jobs.into_par_iter().with_max_len(1).map(|(batch, architecture)| {
         let log = nvrtc.compile(batch, architecture).unwrap_or_else(|error| panic!("{error}")).log;
         assert!(!log.contains("warning"), "{log}");
@@ -59,13 +62,15 @@ fn vectors_are_loaded_128_bits_at_a_time() {
     full.sort_by_key(|it| (it.signature.name, it.vectorization.lanes));
     full.dedup_by_key(|it| (it.signature.name, it.vectorization.lanes));
     assert!(full.len() >= 12);
-    for variant in full {
+    full.into_par_iter().for_each(|variant| {
         let ptx = nvrtc.compile(&[Source::of(variant)], 90).unwrap().ptx;
         let is_wide = |line: &str| {
-            line.contains("ld.global") && [".v4.f32", ".v4.u32", ".v4.b32"].iter().any(|it| line.contains(it))
+            line.contains("cp.async.cg")
+                || line.contains("ld.global")
+                    && [".v4.f32", ".v4.u32", ".v4.b32"].iter().any(|it| line.contains(it))
         };
         assert!(ptx.lines().any(is_wide), "{variant}");
-    }
+    });
 }
 
 #[test]
@@ -83,7 +88,7 @@ fn a_gpu_newer_than_nvrtc_gets_ptx_and_an_older_one_an_error() {
 #[ignore = "needs NVRTC"]
 fn every_kernel_compiles_in_f16_for_the_oldest_gpu_that_nvrtc_serves() {
     let nvrtc = nvrtc();
-    let mut all = variants();
+    let mut all = older_variants();
     all.sort_by_key(|variant| (variant.signature.name, variant.vectorization.dtype != DType::F16));
     all.dedup_by_key(|variant| variant.signature.name);
     all.par_iter().for_each(|variant| {

@@ -9,7 +9,7 @@ use polyop_conformance::Case;
 
 use crate::{counting, on_each, support, values};
 
-fn conforms(device: Device, line: &str) -> Result<()> {
+pub(crate) fn conforms(device: Device, line: &str) -> Result<()> {
     let case = Case::new(&registry().parse(line, device)?, 0)?.tame();
     assert_eq!(case.verify(registry(), &[Config::new()]).unwrap_or_else(|failure| panic!("{failure}")), 1);
     Ok(())
@@ -265,7 +265,8 @@ fn reductions_longer_than_a_software_drivers_loops_are_whole() {
 }
 
 #[test]
-fn a_tensor_beyond_a_binding_or_a_buffer_is_refused_with_the_limit() -> Result<()> {
+fn a_tensor_that_no_cut_fits_into_a_binding_or_that_is_beyond_a_buffer_is_refused_with_the_limit()
+-> Result<()> {
     let limits = wgpu::Limits {
         max_storage_buffer_binding_size: 1 << 20,
         max_buffer_size: 1 << 22,

@@ -5,6 +5,7 @@
 #[path = "../../examples/shared_wgpu.rs"]
 mod example;
 mod limits;
+mod pieces;
 mod runtime;
 #[path = "../support/mod.rs"]
 mod support;

@@ -36,7 +36,8 @@ fn translated(source: &str, features: Features) -> Result<[String; 2], String> {
 
 #[test]
 fn every_variant_translates_to_msl_and_hlsl_within_webgpus_limits() {
-    polyop_gpu::variants(&machine(&Default::default())).par_iter().for_each(|variant| {
+    let step = if crate::support::is_quick() { 7 } else { 1 };
+    polyop_gpu::variants(&machine(&Default::default())).par_iter().step_by(step).for_each(|variant| {
         for features in [Features::empty(), Features::SHADER_F16 | Features::SUBGROUP] {
             let [metal, direct] = translated(&source(variant, features), features)
                 .unwrap_or_else(|error| panic!("{variant}: {error}"));

@@ -30,11 +30,12 @@ pub(crate) fn dist() -> Result<()> {
         "the program and the wheel take {bytes} bytes, but must stay under {MOST_BYTES}"
     );
 
-    for file in ["xtask/on_gpu.sh", "benches/workloads.txt"] {
+    for file in ["xtask/on_gpu.sh", "benches/workloads.txt", "benches/gpu.txt"] {
         copy_into(&dist, &root.join(file))?;
     }
-    let tests = "bindings/python/tests";
-    copy_files(&root.join(tests), &dist.join(tests))?;
+    for folder in ["bindings/python/tests", "benches/peers"] {
+        copy_files(&root.join(folder), &dist.join(folder))?;
+    }
     println!(
         "dist/ has the program and the wheel ({:.1} MB). On the GPU's machine: dist/on_gpu.sh results",
         bytes as f64 / 1e6

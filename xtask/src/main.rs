@@ -29,6 +29,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   test-valgrind  conformance of the SIMD kernels, under valgrind
   test-miri      tensors, calls and the fallback kernels, under Miri
   test-arm       conformance of the NEON kernels, under qemu
+  sass           the machine code of the hot CUDA kernels, against its limits; it needs no GPU
   fuzz           the problem notation and the command line's values, for ten minutes each
   format         rewrites the sources with rustfmt, clang-format and ruff
   lint           rustfmt, clang-format, clippy, rustdoc, ruff, mypy, the licences and the API's snapshots
@@ -88,6 +89,7 @@ fn main() -> Result<()> {
         ["test-models"] => test::models(),
         ["test-valgrind"] => soundness::valgrind(),
         ["test-miri"] => soundness::miri(),
+        ["sass"] => test::sass(),
         ["fuzz"] => fuzz::fuzz(),
         ["format"] => lint::format(),
         ["lint"] => lint::lint(),

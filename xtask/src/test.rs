@@ -25,6 +25,17 @@ const THRIFT: [(&str, &str); 4] = [
     ("MALLOC_MMAP_THRESHOLD_", "33554432"),
 ];
 
+/// The compiler, the two disassemblers, and the headers of CuTe with those that they include.
+const NVIDIA_TOOLS: &[&str] = &[
+    "nvidia-cuda-nvrtc",
+    "nvidia-cuda-cuobjdump",
+    "nvidia-cuda-nvdisasm",
+    "nvidia-cutlass",
+    "nvidia-cuda-cccl",
+    "nvidia-cuda-crt",
+    "nvidia-cuda-runtime",
+];
+
 /// Builds the tests of `selection`, and adds to `settings` what they need in order to find a wgpu adapter.
 fn build(selection: &str, mut settings: Settings) -> Result<Settings> {
     #[cfg(target_arch = "x86_64")]
@@ -37,12 +48,10 @@ fn build(selection: &str, mut settings: Settings) -> Result<Settings> {
     Ok(settings)
 }
 
-/// Builds every test, and installs the Python package beside PyTorch and NVRTC.
+/// Builds every test, and installs the Python package beside PyTorch and NVIDIA's tools.
 pub(crate) fn build_everything() -> Result<(Environment, Settings)> {
-    let nvrtc = cfg!(target_os = "linux").then_some("nvidia-cuda-nvrtc");
-    let environment = Environment::with(&Vec::from_iter(
-        ["numpy", "pytest", "torch", "transformers"].into_iter().chain(nvrtc),
-    ))?;
+    let nvidia = if cfg!(target_os = "linux") { NVIDIA_TOOLS } else { &[] };
+    let environment = Environment::with(&[&["numpy", "pytest", "torch", "transformers"], nvidia].concat())?;
     let settings = build(EVERYTHING, environment.settings())?;
     environment.install_built_polyop()?;
     Ok((environment, settings))
@@ -70,6 +79,13 @@ pub(crate) fn all() -> Result<()> {
     println!("{}{}", String::from_utf8_lossy(&python.stdout), String::from_utf8_lossy(&python.stderr));
     ensure!(python.status.success(), "pytest failed");
     rust
+}
+
+/// Prints the table of the hot CUDA kernels' machine code, and fails if one is beyond its limits.
+pub(crate) fn sass() -> Result<()> {
+    let settings = build(LIBRARY, Environment::with(NVIDIA_TOOLS)?.settings())?;
+    run(command("cargo", &format!("test {LIBRARY} --test nvrtc -- --ignored --nocapture sass::"))
+        .envs(settings))
 }
 
 /// The ignored tests of one module of `tests/long`.

@@ -45,8 +45,12 @@ pub(crate) struct Gpu {
 /// The most static shared memory of a kernel that also has dynamic shared memory.
 const STATIC_SHARED_BYTES: usize = 16 << 10;
 
-/// A CUDA device as plans see it. `shared_bytes` is the most shared memory that a block can opt in to.
-pub fn machine(multiprocessors: usize, shared_bytes: usize) -> Machine {
+/// The first architecture with `cp.async`, and with tensor cores for bf16 and TF32.
+const AMPERE: i32 = 80;
+
+/// A CUDA device as plans see it. `architecture` is 90 for compute capability 9.0, and `shared_bytes` is the most shared memory that
+/// a block can opt in to.
+pub fn machine(architecture: i32, multiprocessors: usize, shared_bytes: usize) -> Machine {
     Machine {
         resident_blocks: multiprocessors * BLOCKS_PER_MULTIPROCESSOR,
         max_lanes: 8,
@@ -55,6 +59,8 @@ pub fn machine(multiprocessors: usize, shared_bytes: usize) -> Machine {
         max_tensor_bytes: usize::MAX,
         max_iterations: usize::MAX,
         max_shared_bytes: shared_bytes.saturating_sub(STATIC_SHARED_BYTES),
+        has_tensor_cores: architecture >= AMPERE,
+        has_pipelined_gemm: architecture >= AMPERE,
     }
 }
 

@@ -42,6 +42,29 @@ pub struct LaunchConfig {
     pub threads: usize,
     /// The dynamic shared memory of each block, up to [`Machine::max_shared_bytes`].
     pub shared_bytes: usize,
+    /// About how many multiply-adds, or steps like them, a block does. wgpu cuts a long launch into several dispatches by it.
+    pub operations_per_block: usize,
+}
+
+impl LaunchConfig {
+    /// What a thread of a memory-bound kernel is taken to cost.
+    const OPERATIONS_PER_THREAD: usize = 64;
+
+    /// For a memory-bound kernel without dynamic shared memory.
+    pub fn new(blocks: usize, threads: usize) -> Self {
+        Self { blocks, threads, shared_bytes: 0, operations_per_block: threads * Self::OPERATIONS_PER_THREAD }
+    }
+
+    /// The same for a kernel whose threads each do so many `operations` more.
+    #[must_use]
+    pub(crate) fn with_operations_per_thread(self, operations: usize) -> Self {
+        Self {
+            operations_per_block: operations
+                .saturating_mul(self.threads)
+                .saturating_add(self.operations_per_block),
+            ..self
+        }
+    }
 }
 
 /// A launch as Make plans it.
@@ -54,6 +77,8 @@ pub struct Work {
     pub blocks: usize,
     /// The dynamic shared memory of each block.
     pub shared_bytes: usize,
+    /// See [`LaunchConfig::operations_per_block`].
+    pub operations_per_block: usize,
     /// The fields of the kernel's parameter struct.
     pub params: Vec<Word>,
     /// A bit for each tensor that the kernel declares as written, but that this launch only reads.

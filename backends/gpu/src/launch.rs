@@ -25,7 +25,7 @@ pub(crate) fn machine_for<G: Gpu>(tensors: &[(&str, &TensorSpec)]) -> Result<Mac
 impl<G: Gpu, K: Kernel> Launch<G, K> {
     /// A launch of `blocks` blocks of [`THREADS`] threads.
     pub fn new(device: Device, kernel: K, blocks: usize, params: &K::Params) -> Result<Self> {
-        Self::with_config(device, kernel, LaunchConfig { blocks, threads: THREADS, shared_bytes: 0 }, params)
+        Self::with_config(device, kernel, LaunchConfig::new(blocks, THREADS), params)
     }
 
     /// A launch with its own block size or with dynamic shared memory.
@@ -41,13 +41,14 @@ impl<G: Gpu, K: Kernel> Launch<G, K> {
         params: &K::Params,
         only_read: u32,
     ) -> Result<Self> {
-        let LaunchConfig { blocks, threads, shared_bytes } = config;
+        let LaunchConfig { blocks, threads, shared_bytes, operations_per_block } = config;
         let mut words = Vec::new();
         params.encode(&mut |word| words.push(word));
         let work = Work {
             variant: Variant { threads, ..kernel.variant() },
             blocks,
             shared_bytes,
+            operations_per_block,
             params: words,
             only_read,
         };

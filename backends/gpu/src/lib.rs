@@ -14,6 +14,7 @@ pub mod kernel;
 mod launch;
 mod machine;
 pub mod patterns;
+mod pieces;
 
 pub use backend::{Call, Gpu, LaunchConfig, Work};
 pub use families::{copy::copy, register, variants};

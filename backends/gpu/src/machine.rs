@@ -24,6 +24,10 @@ pub struct Machine {
     pub max_iterations: usize,
     /// The most dynamic shared memory that a block may ask for.
     pub max_shared_bytes: usize,
+    /// Whether it has the tensor cores of NVIDIA's Ampere, with the `cp.async` and `ldmatrix` that feed them.
+    pub has_tensor_cores: bool,
+    /// Whether it runs `pipelined_gemm`, which in CUDA needs `cp.async`.
+    pub has_pipelined_gemm: bool,
 }
 
 impl Machine {
@@ -67,6 +71,23 @@ impl Machine {
         let lanes =
             self.lane_counts(dtype).find(|&lanes| !wide_indices && run.is_multiple_of(lanes)).unwrap_or(1);
         Ok(Vectorization { dtype, lanes, vector_access: lanes > 1, wide_indices })
+    }
+
+    /// The vectorizations of `dtype` with several lanes, the longest first. There are none if indices need 64 bits.
+    pub(crate) fn vectors(&self, dtype: DType, index_bound: usize) -> impl Iterator<Item = Vectorization> {
+        let exists = move |&lanes: &usize| lanes > 1 && index_bound < self.first_wide_index;
+        let of_lanes = move |lanes| Vectorization { dtype, lanes, vector_access: true, wide_indices: false };
+        self.lane_counts(dtype).filter(exists).map(of_lanes)
+    }
+
+    /// Everything that [`Self::vectors`] gives for the floats, with and without vector accesses.
+    pub(crate) fn float_vectors(&self) -> impl Iterator<Item = Vectorization> + use<> {
+        self.vectorizations(DType::FLOATS).into_iter().filter(|vectorization| vectorization.lanes > 1)
+    }
+
+    /// Whether no vector of its dtype is longer.
+    pub(crate) fn is_longest(&self, vectorization: Vectorization) -> bool {
+        self.lane_counts(vectorization.dtype).next() == Some(vectorization.lanes)
     }
 
     /// Everything that [`Self::vectorization`] gives for `dtypes`, with and without vector accesses.

@@ -1,8 +1,8 @@
 //! A kernel's uniform buffer, `args`: its declaration in WGSL, and the words that fill it.
 //!
-//! It holds the start of each tensor, the number of workgroups, a zero, the parameters, and then the scalars.
+//! It holds the start of each tensor, the number of workgroups, the range of them that this dispatch runs, a zero, the parameters, and then the scalars.
 
-use std::fmt::Write;
+use std::{fmt::Write, ops::Range};
 
 use polyop_gpu::kernel::{Field, MAX_TENSORS, Signature, Type, Word};
 
@@ -10,7 +10,7 @@ use polyop_gpu::kernel::{Field, MAX_TENSORS, Signature, Type, Word};
 pub(crate) const BINDING: u32 = MAX_TENSORS as u32;
 
 /// The room for one dispatch's arguments: a multiple of every device's alignment.
-pub(crate) const ARGUMENT_BYTES: usize = 1280;
+pub(crate) const ARGUMENT_BYTES: usize = 1536;
 
 /// In a uniform, a struct is aligned to 16 bytes.
 const STRUCT_ALIGNMENT_WORDS: usize = 4;
@@ -50,8 +50,11 @@ pub(crate) fn declarations(signature: &Signature) -> String {
     let starts: String =
         signature.tensors.iter().map(|tensor| format!("{}_start: u32,\n", tensor.name)).collect();
     let own = fields([&Field { name: "params", of: signature.params }].into_iter().chain(signature.scalars));
-    // The grid is folded into two dimensions, and so may have more workgroups than `blocks`. No compiler can know `zero`.
-    _ = writeln!(text, "struct Arguments {{\n{starts}blocks: u32,\nzero: u32,\n{own}}}");
+    // The grid is folded into two dimensions, and so may reach beyond `end_block`. No compiler can know `zero`.
+    _ = writeln!(
+        text,
+        "struct Arguments {{\n{starts}blocks: u32,\nfirst_block: u32,\nend_block: u32,\nzero: u32,\n{own}}}"
+    );
     text + &format!("@group(0) @binding({BINDING}) var<uniform> args: Arguments;\n")
 }
 
@@ -68,12 +71,17 @@ impl Arguments {
         let (mut words, tensors) = ([0; _], signature.tensors.len());
         words[..tensors].fill(ABSENT);
         words[tensors] = blocks;
-        Self { words, len: tensors + 2 }.followed_by(params)
+        Self { words, len: tensors + 4 }.followed_by(params)
     }
 
     /// Sets the index of a tensor's first element in its binding.
     pub(crate) fn set_start(&mut self, tensor: usize, start: u32) {
         self.words[tensor] = start;
+    }
+
+    /// Sets the workgroups that the dispatch runs, for a kernel with so many `tensors`.
+    pub(crate) fn set_blocks(&mut self, tensors: usize, blocks: &Range<u32>) {
+        self.words[tensors + 1..][..2].copy_from_slice(&[blocks.start, blocks.end]);
     }
 
     pub(crate) fn followed_by(mut self, words: &[Word]) -> Self {

@@ -23,8 +23,12 @@ const COMMANDS: usize = 64;
 /// Or when this much has been allocated since, since a command keeps even its dropped tensors.
 const ALLOCATED_BYTES: usize = 64 << 20;
 
+/// Or when its dispatches have half this many operations. No dispatch has more, unless it is one workgroup. A GPU of 100 GFLOPS does them in 0.1 s,
+/// and Windows resets one that spends 2 s on a submission.
+pub(crate) const OPERATIONS: usize = u32::MAX as usize;
+
 pub(crate) enum Command {
-    Dispatch { pipeline: Arc<Pipeline>, bindings: wgpu::BindGroup, grid: [u32; 2] },
+    Dispatch { pipeline: Arc<Pipeline>, bindings: wgpu::BindGroup, grid: [u32; 2], operations: usize },
     Copy { from: (wgpu::Buffer, u64), to: (wgpu::Buffer, u64), bytes: u64 },
 }
 
@@ -40,6 +44,7 @@ struct ArgumentBuffer {
 pub(crate) struct Batch {
     commands: Vec<Command>,
     allocated_bytes: usize,
+    operations: usize,
     arguments: Vec<ArgumentBuffer>,
 }
 
@@ -67,8 +72,12 @@ impl Batch {
             Some(None) => return Err(Error::invalid("the handle", "has a stream that is no `Recorder`")),
         });
         let command = make(&mut batch)?;
+        if let Command::Dispatch { operations, .. } = command {
+            batch.operations = batch.operations.saturating_add(operations);
+        }
         batch.commands.push(command);
-        if recorder.is_none() && batch.commands.len() >= COMMANDS { batch.submit(context) } else { Ok(()) }
+        let is_full = batch.commands.len() >= COMMANDS || batch.operations >= OPERATIONS / 2;
+        if recorder.is_none() && is_full { batch.submit(context) } else { Ok(()) }
     }
 
     /// Before an allocation on the default stream.
@@ -112,7 +121,7 @@ impl Batch {
         let mut pass = None;
         for command in self.commands.drain(..) {
             match command {
-                Command::Dispatch { pipeline, bindings, grid } => {
+                Command::Dispatch { pipeline, bindings, grid, .. } => {
                     let descriptor =
                         wgpu::ComputePassDescriptor { label: Some("polyop"), timestamp_writes: None };
                     let pass =
@@ -132,7 +141,7 @@ impl Batch {
 
     /// Does not wait. If it fails, calls that have returned are lost, and so the device is.
     pub(crate) fn submit(&mut self, context: &Context) -> Result<()> {
-        self.allocated_bytes = 0;
+        (self.allocated_bytes, self.operations) = (0, 0);
         let submit = || {
             if !self.commands.is_empty() {
                 let mut encoder = context.device.create_command_encoder(&Default::default());

@@ -2,7 +2,9 @@
 
 use std::{
     collections::HashMap,
+    pin::pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock},
+    task::{self, Poll, Waker},
 };
 
 use once_cell::sync::OnceCell;
@@ -44,6 +46,8 @@ pub fn machine(limits: &wgpu::Limits) -> Machine {
         max_iterations: MAX_ITERATIONS,
         // WGSL fixes the size of workgroup memory when a shader is compiled.
         max_shared_bytes: 0,
+        has_tensor_cores: false,
+        has_pipelined_gemm: true,
     }
 }
 
@@ -66,13 +70,22 @@ pub(crate) struct Context {
     fault: OnceCell<Error>,
 }
 
-/// Does `work`, and gives the error that wgpu would otherwise panic with.
+/// The output of `future`, if it needs no wait.
+fn if_ready<T>(future: impl Future<Output = T>) -> Option<T> {
+    match pin!(future).poll(&mut task::Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    }
+}
+
+/// Does `work`, and gives the error that wgpu would otherwise panic with. It never waits: wgpu's native back ends validate on the
+/// calling thread, so their error scopes are complete as soon as they are popped.
 fn caught<R>(device: &wgpu::Device, doing: &str, work: impl FnOnce() -> R) -> Result<R> {
     let scopes = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory]
         .map(|filter| device.push_error_scope(filter));
     let result = work();
     // Running out of memory comes first, since it leaves invalid objects behind.
-    let errors = scopes.into_iter().rev().map(|scope| pollster::block_on(scope.pop()));
+    let errors = scopes.into_iter().rev().map(|scope| if_ready(scope.pop()).flatten());
     let (kind, cause) = match errors.fold(None, Option::or) {
         None => return Ok(result),
         Some(wgpu::Error::OutOfMemory { .. }) => {

@@ -1,6 +1,6 @@
 //! Turns planned work into bindings, arguments and a grid.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use polyop_gpu::{Call, Machine, Variant, Work, kernel::MAX_TENSORS};
 use polyop_handle::{Device, DeviceType, Error, Result, View};
@@ -10,7 +10,7 @@ use crate::{
     Wgpu,
     adapters::FORK_GUARD,
     arguments::{self, Arguments},
-    batch::{Batch, Command},
+    batch::{Batch, Command, OPERATIONS},
     bindings::{Bindings, BufferRange, has_aliases},
     context::{Context, binding_alignment, machine},
     memory::locate,
@@ -22,7 +22,8 @@ pub struct Launch {
     variant: Variant,
     /// For aligned tensors that do not overlap. Only a call shows whether it needs another, which is compiled then.
     pipeline: Arc<Pipeline>,
-    grid: [u32; 2],
+    blocks: u32,
+    operations_per_block: usize,
     /// The arguments, but for the tensors and the scalars.
     arguments: Arguments,
 }
@@ -58,6 +59,18 @@ fn bind_nothing(context: &Context, index: usize) -> BufferRange<'_> {
     BufferRange { buffer: &context.nothing, bytes: start..start + alignment }
 }
 
+/// The workgroups of each dispatch of a launch. A long launch has several, so that no watchdog ends it.
+fn dispatches(blocks: u32, operations_per_block: usize) -> impl Iterator<Item = Range<u32>> {
+    let per_dispatch = (OPERATIONS / operations_per_block).clamp(1, blocks.max(1) as usize);
+    (0..blocks).step_by(per_dispatch).map(move |first| first..blocks.min(first + per_dispatch as u32))
+}
+
+/// A grid of two dimensions with at least so many workgroups.
+fn grid_of(context: &Context, blocks: u32) -> [u32; 2] {
+    let rows = blocks.div_ceil(context.limits.max_compute_workgroups_per_dimension);
+    [blocks.div_ceil(rows), rows]
+}
+
 impl polyop_gpu::Gpu for Wgpu {
     const DEVICE_TYPE: DeviceType = DeviceType::Wgpu;
     const LANGUAGE: &'static str = "wgsl";
@@ -67,14 +80,15 @@ impl polyop_gpu::Gpu for Wgpu {
         Ok(machine(&Context::get(device)?.limits))
     }
 
-    fn prepare(device: Device, Work { variant, blocks, params, .. }: Work) -> Result<Launch> {
+    fn prepare(
+        device: Device,
+        Work { variant, blocks, operations_per_block, params, .. }: Work,
+    ) -> Result<Launch> {
         // There are fewer blocks than elements, and so fewer than 2³¹: two dimensions hold them.
         let (context, blocks) = (Context::get(device)?, blocks as u32);
-        let rows = blocks.div_ceil(context.limits.max_compute_workgroups_per_dimension);
         let arguments = Arguments::new(variant.signature, blocks, &params);
-        let (pipeline, grid) =
-            (Pipeline::of(context, variant.clone(), Bindings::SEPARATE)?, [blocks.div_ceil(rows), rows]);
-        Ok(Launch { context, variant, pipeline, grid, arguments })
+        let pipeline = Pipeline::of(context, variant.clone(), Bindings::SEPARATE)?;
+        Ok(Launch { context, variant, pipeline, blocks, operations_per_block, arguments })
     }
 
     fn check_binding(launch: &Launch, tensor: &View<'_>) -> Result<()> {
@@ -82,7 +96,7 @@ impl polyop_gpu::Gpu for Wgpu {
     }
 
     fn run(launch: &Launch, Call { tensors, scalars, stream, .. }: Call<'_>) -> Result<()> {
-        let Launch { context, ref variant, grid, mut arguments, .. } = *launch;
+        let Launch { context, ref variant, blocks, operations_per_block, mut arguments, .. } = *launch;
         FORK_GUARD.check()?;
         let mut ranges = Vec::with_capacity(tensors.len());
         let mut first_elements = [None; MAX_TENSORS];
@@ -99,25 +113,31 @@ impl polyop_gpu::Gpu for Wgpu {
             aligned &= offset.is_multiple_of(tensor.alignment);
             arguments.set_start(index, (offset / tensor.dtype.size_in_bytes()) as u32);
         }
-        let arguments = arguments.followed_by(scalars).to_bytes();
+        let mut arguments = arguments.followed_by(scalars);
         let pipeline = match aligned {
             true if bindings == Bindings::SEPARATE => Arc::clone(&launch.pipeline),
             true => Pipeline::of(context, variant.clone(), bindings)?,
             false => Pipeline::of(context, variant.without_vector_access(), bindings)?,
         };
 
-        Batch::add(context, stream, |batch| {
+        let mut dispatch = |batch: &mut Batch, blocks: Range<u32>| {
+            arguments.set_blocks(tensors.len(), &blocks);
             let entry = |binding, range| BindGroupEntry { binding, resource: BindingResource::Buffer(range) };
             let of_tensors =
                 bindings.used(ranges.len()).map(|index| entry(index as u32, ranges[index].binding()));
-            let entries: Vec<_> =
-                of_tensors.chain([entry(arguments::BINDING, batch.place(context, &arguments)?)]).collect();
+            let entries: Vec<_> = of_tensors
+                .chain([entry(arguments::BINDING, batch.place(context, &arguments.to_bytes())?)])
+                .collect();
             debug_assert!(!has_aliases(&entries, most_bytes(context)), "{variant} has overlapping bindings");
             let descriptor =
                 wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
             let bindings =
                 context.caught("bind the tensors", || context.device.create_bind_group(&descriptor))?;
-            Ok(Command::Dispatch { pipeline, bindings, grid })
-        })
+            let (grid, operations) =
+                (grid_of(context, blocks.len() as u32), blocks.len().saturating_mul(operations_per_block));
+            Ok(Command::Dispatch { pipeline: Arc::clone(&pipeline), bindings, grid, operations })
+        };
+        dispatches(blocks, operations_per_block)
+            .try_for_each(|blocks| Batch::add(context, stream, |batch| dispatch(batch, blocks)))
     }
 }

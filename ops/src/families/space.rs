@@ -50,6 +50,13 @@ impl<const N: usize> Space<N> {
         self.dims.iter().map(|dim| dim.size).product()
     }
 
+    /// Has the innermost dimension count vectors of `lanes` elements, which must divide its size.
+    pub fn count_vectors(&mut self, lanes: usize) {
+        let SpaceDim { size, strides } = self.inner();
+        self.dims[0] =
+            SpaceDim { size: size / lanes, strides: strides.map(|stride| stride * lanes as isize) };
+    }
+
     /// The innermost dimension.
     #[inline]
     pub fn inner(&self) -> SpaceDim<N> {

@@ -6,7 +6,7 @@ use polyop_handle::{Config, DType, Device, Error, ErrorKind, Layout, Result, Ten
 
 use super::{ALIGNMENT, Loop, Plan, Step, bytes_spec};
 use crate::{
-    Access, Argument, Core, Implementation, Op, Operand, Problem, Registry, Schema,
+    Access, Argument, Core, Division, Implementation, Op, Operand, Problem, Registry, Schema,
     operator::{Kernel, Make},
     problem::Place,
 };
@@ -224,6 +224,20 @@ impl<'a> Planner<'a> {
         self.scope(|planner| planner.add_core(T::schema(), T::erased(problem)))
     }
 
+    /// Adds the calls of `body`, which has no loop, unless one of them is unsupported. Gives whether it has added them.
+    pub(crate) fn attempt(&mut self, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<bool> {
+        let last = self.loops.len() - 1;
+        let (steps, peak) = (self.loops[last].steps.len(), self.peak);
+        match self.scope(body) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                self.loops[last].steps.truncate(steps);
+                self.peak = peak;
+                Ok(false)
+            }
+            result => result.map(|()| true),
+        }
+    }
+
     /// The workspace that the calls of `body` would need. None of them is added.
     pub(crate) fn workspace_of(&self, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<usize> {
         let iterations = self.loops.last().expect("there is always one").iterations;
@@ -247,7 +261,17 @@ impl<'a> Planner<'a> {
                 writes |= parameter.writes(operand) && operand.is_present() && !operand.is_empty();
             }
         }
-        if writes { self.add_staged(schema, arguments) } else { Ok(()) }
+        if !writes {
+            return Ok(());
+        }
+        let (lowest, _) = self.candidates(schema)?.pop().expect("there is at least one");
+        match lowest.divide.map_or(Ok(Division::Whole), |divide| divide(schema, &arguments, self.device))? {
+            Division::Whole => self.add_staged(schema, arguments, usize::MAX),
+            Division::StagedAbove(max_bytes) => self.add_staged(schema, arguments, max_bytes),
+            Division::Pieces(pieces) => {
+                pieces.into_iter().try_for_each(|piece| self.scope(|planner| planner.add_core(schema, piece)))
+            }
+        }
     }
 
     /// The implementations that the config allows, best first. There is at least one.

@@ -6,13 +6,21 @@ use super::Planner;
 use crate::{Argument, Op, Operand, Schema, ops::Copy};
 
 impl Planner<'_> {
-    /// Adds a core's kernel, with a `copy` before or after it for each operand that it can't take as it is.
-    pub(super) fn add_staged(&mut self, schema: &'static Schema, mut arguments: Vec<Argument>) -> Result<()> {
+    /// Adds a core's kernel, with a `copy` before or after it for each operand that it can't take as it is. It can take none
+    /// that spans more than `max_bytes`.
+    pub(super) fn add_staged(
+        &mut self,
+        schema: &'static Schema,
+        mut arguments: Vec<Argument>,
+        max_bytes: usize,
+    ) -> Result<()> {
         // Only `copy` takes misaligned operands. Any other implementation is shown a dense, aligned stand-in, which is then staged.
         let mut shown = arguments.clone();
         for operand in shown.iter_mut().flat_map(Argument::operands_mut) {
             operand.required = None;
-            if !operand.is_aligned() && schema != Copy::schema() {
+            if (!operand.is_aligned() || operand.extent_in_bytes().len() > max_bytes)
+                && schema != Copy::schema()
+            {
                 operand.spec =
                     operand.with_aligned(true).with_constant(false).with_layout(operand.to_dense());
                 // Its place is not that of these elements, so it must never be bound.

@@ -145,6 +145,17 @@ impl Program {
         self.uniforms.len()
     }
 
+    /// The program for the slice of its tensors that starts at `index` along `dim`. It is `None` if a coordinate's origin is not
+    /// known before the call.
+    pub fn starting_at(&self, dim: usize, index: usize) -> Option<Self> {
+        let mut program = self.clone();
+        for Coordinate { strides, origin } in &mut program.coordinates {
+            let shift = strides[dim] as i64 * index as i64;
+            origin.value = origin.position.is_none().then(|| Number::Int(origin.value.to_i64() + shift))?;
+        }
+        Some(program)
+    }
+
     /// Runs the host's steps, in f64 or i64. `read` gives the value that a scalar has in this call.
     pub(crate) fn bind(&self, read: impl Fn(&Scalar) -> Number) -> BoundProgram<'_> {
         let mut values = [Number::Int(0); MAX_HOST_STEPS];

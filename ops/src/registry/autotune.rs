@@ -13,6 +13,7 @@ use crate::{Argument, Operand, Passed, Plan, Planner, Problem, Registry};
 
 static AUTOTUNE: Switch = Switch::new("POLYOP_AUTOTUNE", false);
 static WINOGRAD: Switch = Switch::new("POLYOP_WINOGRAD", true);
+static TF32: Switch = Switch::new("POLYOP_TF32", false);
 
 /// The first lap packs constants and grows the workspace. After the second, a race ends when its time is up.
 const LAPS: usize = 20;
@@ -32,6 +33,7 @@ impl Registry {
     pub(crate) fn with_settings<R>(&self, config: Config, plan: impl FnOnce(Config) -> R) -> R {
         let is_left_open = config.winograd().is_none() && config.implementation().is_none();
         let config = if is_left_open && !WINOGRAD.is_on() { config.with_winograd(false) } else { config };
+        let config = config.with_tf32(config.tf32().unwrap_or_else(|| TF32.is_on()));
         with_default_float_mode(|| plan(config))
     }
 

@@ -54,7 +54,7 @@ pub(super) struct AttentionGradients {
 
 impl Operator<FusedAttentionBackward> for AttentionGradients {
     fn make(problem: &mut fused_attention_backward::Problem, config: &Config) -> Result<Self> {
-        let real = problem.query.dtype();
+        let real = problem.query.dtype().accumulator();
         let fused_attention_backward::Problem {
             query,
             key,
@@ -69,27 +69,8 @@ impl Operator<FusedAttentionBackward> for AttentionGradients {
         let [query, key, value, out, ..] =
             [query, key, value, grad_query, grad_output, output, grad_key, grad_value]
                 .map(|tensor| tensor.require_rows(real));
-        let (&[batch, kv_heads, group, queries, key_features], &[.., keys, value_features]) =
-            (query.shape(), value.shape())
-        else {
-            unreachable!("it was checked")
-        };
-        let mask = problem.mask.map(|mask| mask.as_required());
-        let shape = AttentionShape {
-            query,
-            key,
-            value,
-            mask,
-            out,
-            batch,
-            kv_heads,
-            group,
-            queries,
-            keys,
-            key_features,
-            value_features,
-            max_blocks: None,
-        };
+        let shape =
+            AttentionShape::unpaged([query, key, value, out], problem.mask.map(|mask| mask.as_required()));
         Ok(Self { isa: machine::isa(config)?, shape })
     }
 

@@ -2,7 +2,12 @@
 // built in.
 #pragma once
 
+// Where accesses are traced, each call needs a place in the code of its own, as it has on a GPU.
+#ifdef __SANITIZE_ADDRESS__
+#define INLINE inline __attribute__((always_inline))
+#else
 #define INLINE inline
+#endif
 #define OUT_OF_LINE
 #define __global__
 #define __launch_bounds__(...)
@@ -19,7 +24,12 @@ extern Coordinate threadIdx, blockIdx, gridDim;
 unsigned char* dynamic_shared_memory();
 void __syncthreads();
 unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned distance);
-void warp_mma(const float* a, const float* b, float* sums);
+unsigned __shfl_xor_sync(unsigned mask, unsigned value, unsigned bits);
+void warp_mma(const float* a, const float* b, float* sums, unsigned packed);
+void warp_ldmatrix(void* fragments, unsigned offset, bool transposes);
+void cp_async(unsigned offset, const void* source, bool exists);
+void cp_async_commit();
+void land_async_copies(unsigned pending_groups);
 }
 
 inline float __uint_as_float(unsigned bits) {
@@ -51,6 +61,7 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
         return __builtin_##name(first, rest...);    \
     }
 FROM_LIBM(fabs);
+FROM_LIBM(fmax);
 FROM_LIBM(sqrt);
 FROM_LIBM(exp);
 FROM_LIBM(expm1);
@@ -78,6 +89,40 @@ inline float reciprocal(float value) {
     return __uint_as_float(bits & 0x7fffff ? bits | 1 : bits);
 }
 
+// Like the instruction, it is exact for whole numbers, may otherwise be an ulp off, and flushes denormal results.
+inline float fast_exp2(float value) {
+    float power = __builtin_exp2f(value);
+    unsigned bits = __float_as_uint(power);
+    return power < 0x1p-126f ? 0 : __uint_as_float(bits & 0x7fffff ? bits | 1 : bits);
+}
+
+template <bool IS_BF16>
+inline unsigned pack_pair(float first, float second) {
+    auto rounded = [](float value) -> unsigned {
+        unsigned bits = __float_as_uint(value);
+        return !IS_BF16 ? float_to_f16(value) : value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    };
+    return rounded(first) | rounded(second) << 16;
+}
+
+template <int PENDING>
+inline void cp_async_wait() {
+    land_async_copies(PENDING);
+}
+
+template <bool TRANSPOSES>
+INLINE void ldmatrix(unsigned (&fragments)[4], unsigned offset) {
+    warp_ldmatrix(fragments, offset, TRANSPOSES);
+}
+
+inline void mma_m16n8k8_tf32(const unsigned (&a)[4], const unsigned (&b)[2], float* sums) {
+    float values[6];
+    for (int index = 0; index < 6; ++index) {
+        values[index] = __uint_as_float((index < 4 ? a[index] : b[index - 4]) & 0xffffe000);
+    }
+    warp_mma(values, values + 4, sums, 1);
+}
+
 #define HAS_F16_MMA
 #define HAS_BF16_MMA
 
@@ -93,5 +138,5 @@ inline void mma_m16n8k16(const unsigned (&a)[4], const unsigned (&b)[2], float* 
                          : __uint_as_float((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112f;
         values[index] = IS_BF16 ? __uint_as_float(bits << 16) : half;
     }
-    warp_mma(values, values + 8, sums);
+    warp_mma(values, values + 8, sums, 2);
 }

@@ -1,7 +1,8 @@
 //! A stand-in for an NVIDIA GPU, for tests. It sits where the driver does, so the real plans, grids and arguments reach
 //! the real `.cu` source, which the host's C++ compiler builds. It needs Linux.
 //!
-//! It models blocks, shared memory, barriers, warp shuffles, streams, events, graphs and capture. It does not model the GPU's
+//! It models blocks, shared memory, barriers, warp shuffles, tensor cores, `ldmatrix`, `cp.async`, streams, events, graphs and
+//! capture, and it can count sectors and bank conflicts. It does not model the GPU's
 //! compiler, its weak memory order, or time.
 
 mod module;
@@ -14,13 +15,14 @@ use std::{
 };
 
 use module::Module;
+pub use module::Traffic;
 use polyop_cuda::seam::{
     self, Address, Driver, Event, Function, GraphExec, Grid, KernelNode, RawStream, Source,
 };
 use polyop_gpu::Machine;
 use polyop_handle::{Device, Error, ErrorKind, Result};
-pub use streams::GraphCounts;
 use streams::{Command, State};
+pub use streams::{GraphCounts, Launched};
 
 /// Changes a launch before it is queued, given the kernel's instance: its grid and the bytes of its arguments.
 pub type Tamper = fn(&str, &mut Grid, &mut Vec<u8>);
@@ -36,16 +38,19 @@ pub struct Model {
     pub edit: Option<[&'static str; 3]>,
     /// Called on each launch.
     pub tamper: Tamper,
+    /// Whether it counts each kernel's [`Traffic`], which makes it far slower.
+    pub counts_traffic: bool,
 }
 
 impl Model {
-    /// A device with that many multiprocessors, and nothing broken.
+    /// A Hopper GPU with that many multiprocessors, and nothing broken.
     pub fn new(multiprocessors: usize) -> Self {
         Self {
-            machine: seam::machine(multiprocessors, module::OPT_IN_SHARED_BYTES),
+            machine: seam::machine(90, multiprocessors, module::OPT_IN_SHARED_BYTES),
             bytes: 8 << 30,
             edit: None,
             tamper: |_, _, _| (),
+            counts_traffic: false,
         }
     }
 }
@@ -128,6 +133,11 @@ impl Emulator {
         self.state().graph_counts
     }
 
+    /// The kernels that have run since the last call, in order.
+    pub fn take_launched(&self) -> Vec<Launched> {
+        std::mem::take(&mut self.state().launched)
+    }
+
     /// Captures what `work` launches on `stream`. Anything else on it meanwhile is an error.
     pub fn capture(&self, stream: &polyop_cuda::Stream, work: impl FnOnce() -> Result<()>) -> Result<Graph> {
         let stream = RawStream(stream.as_raw().addr());
@@ -159,7 +169,11 @@ impl Emulator {
         let modules = || self.0.modules.lock().expect("the emulator has not panicked");
         let known = modules().get(&function.0).cloned();
         known.unwrap_or_else(|| {
-            let module = Arc::new(Module::new(&self.0.folder, &self.0.sources[function.0]));
+            let module = Arc::new(Module::new(
+                &self.0.folder,
+                &self.0.sources[function.0],
+                self.0.model.counts_traffic,
+            ));
             modules().entry(function.0).or_insert(module).clone()
         })
     }

@@ -22,8 +22,58 @@ pub(crate) const OPT_IN_SHARED_BYTES: usize = 227 << 10;
 /// The most that a kernel's parameters may take.
 const MOST_PARAMETER_BYTES: usize = 4 << 10;
 
-const KERNEL_FLAGS: &str = "-std=c++17 -O1 -w -fno-math-errno -fno-strict-aliasing -fvisibility=hidden \
-    -fsanitize=alignment,null,bounds -nostdlib";
+const KERNEL_FLAGS: &str = "-std=c++17 -w -fno-math-errno -fno-strict-aliasing -fvisibility=hidden -nostdlib";
+
+/// The usual build checks each access. It fuses multiplications with additions wherever it can, as NVRTC does.
+const CHECKED_FLAGS: &str =
+    "-O1 -fsanitize=alignment,null,bounds -fexpensive-optimizations -ffp-contract=fast";
+
+/// This one reports each access to `traffic.h`. It is not optimized, so that a vector stays one access.
+const TRACED_FLAGS: &str = "-O0 -fsanitize=kernel-address --param asan-instrumentation-with-call-threshold=0";
+
+/// The flags for the host's fused multiply-add and its conversions of f16, where those are optional.
+fn host_flags() -> &'static str {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c") {
+        return "-mfma -mf16c";
+    }
+    ""
+}
+
+/// What the accesses of warps have cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Traffic {
+    /// The different bytes of global memory that each access asked for.
+    pub used_bytes: u64,
+    /// The bytes of the 32-byte sectors that those lie in.
+    pub fetched_bytes: u64,
+    /// The extra cycles that shared memory took, because an access had several words in one bank.
+    pub bank_conflicts: u64,
+}
+
+/// Whether an address is in the device's memory.
+pub(crate) type IsGlobal<'a> = &'a dyn Fn(u64) -> bool;
+
+/// What `fibers.cpp` needs in order to run a grid.
+#[repr(C)]
+struct Launch<'a> {
+    kernel: usize,
+    arguments: *const u8,
+    blocks: u32,
+    threads: u32,
+    dynamic_bytes: u32,
+    /// It chooses the order of the blocks, warps and lanes.
+    order: u32,
+    /// The static shared memory.
+    shared: usize,
+    shared_end: usize,
+    /// Where a traced module adds its counts.
+    traffic: Option<&'a mut Traffic>,
+    /// It is called with `memory` and an address.
+    is_global: extern "C" fn(&IsGlobal<'_>, u64) -> bool,
+    memory: &'a IsGlobal<'a>,
+}
 
 /// The struct of `entry.h`.
 #[repr(C)]
@@ -34,7 +84,7 @@ struct Entry {
     shared_end: usize,
 }
 
-type RunGrid = unsafe extern "C" fn(usize, *const u8, u32, u32, u32, usize, usize, u32) -> *const c_char;
+type RunGrid = unsafe extern "C" fn(&mut Launch<'_>) -> *const c_char;
 
 /// Makes a file in one step, unless it is there, so that processes can share the folder.
 fn ensure_file(path: &Path, make: impl FnOnce(&Path)) {
@@ -82,8 +132,12 @@ fn cache() -> PathBuf {
 fn fibers() -> &'static (PathBuf, Mutex<RunGrid>) {
     static FIBERS: OnceLock<(PathBuf, Mutex<RunGrid>)> = OnceLock::new();
     FIBERS.get_or_init(|| {
+        let headers =
+            [("fragments.h", include_str!("fragments.h")), ("traffic.h", include_str!("traffic.h"))];
+        let folder = cache().join(hashed(headers));
+        headers.iter().for_each(|(name, text)| write(&folder.join(name), text));
         let (path, library) =
-            library(&cache(), include_str!("fibers.cpp"), "-std=c++17 -O2 -fcf-protection=none", None);
+            library(&folder, include_str!("fibers.cpp"), "-std=c++17 -O2 -fcf-protection=none", None);
         // SAFETY: that is the function's type.
         (path, Mutex::new(*unsafe { library.get("run_grid") }.expect("it is exported")))
     })
@@ -101,23 +155,26 @@ pub(crate) fn unpack(edit: impl Fn(&str, &str) -> String) -> PathBuf {
 
 pub(crate) struct Module {
     entry: Entry,
+    is_traced: bool,
     /// How many pointers the kernel's arguments start with.
     pub pointers: usize,
 }
 
 impl Module {
-    pub(crate) fn new(folder: &Path, source: &Source) -> Self {
+    pub(crate) fn new(folder: &Path, source: &Source, is_traced: bool) -> Self {
         let text = format!(
             "{}#define KERNEL_INSTANCE {}\n{}",
             source.translation_unit(),
             source.instance,
             include_str!("entry.h")
         );
-        let (_, library) = library(folder, &text, KERNEL_FLAGS, Some(&fibers().0));
+        let flags =
+            [KERNEL_FLAGS, host_flags(), if is_traced { TRACED_FLAGS } else { CHECKED_FLAGS }].join(" ");
+        let (_, library) = library(folder, &text, &flags, Some(&fibers().0));
         // SAFETY: that is the function's type in `entry.h`.
         let entry =
             unsafe { library.get::<unsafe extern "C" fn() -> Entry>("entry").expect("it is exported")() };
-        Self { entry, pointers: source.signature.tensors.len() }
+        Self { entry, is_traced, pointers: source.signature.tensors.len() }
     }
 
     /// Why a GPU would refuse the launch.
@@ -139,25 +196,40 @@ impl Module {
         }
     }
 
+    /// Gives what the accesses have cost, which is nothing unless the module is traced.
+    ///
     /// # Safety
     /// The launch must have passed [`Self::check`], and its pointers be valid for what the kernel does.
-    pub(crate) unsafe fn run(&self, grid: Grid, arguments: &[u8], order: u32) -> Result<(), String> {
-        let (Grid { blocks, threads, shared_bytes }, Entry { call, shared, shared_end, .. }) =
-            (grid, &self.entry);
+    pub(crate) unsafe fn run(
+        &self,
+        grid: Grid,
+        arguments: &[u8],
+        order: u32,
+        memory: IsGlobal<'_>,
+    ) -> Result<Traffic, String> {
+        extern "C" fn is_global(memory: &IsGlobal<'_>, address: u64) -> bool {
+            memory(address)
+        }
+        let mut traffic = Traffic::default();
+        let mut launch = Launch {
+            kernel: self.entry.call,
+            arguments: arguments.as_ptr(),
+            blocks: grid.blocks,
+            threads: grid.threads,
+            dynamic_bytes: grid.shared_bytes,
+            order,
+            shared: self.entry.shared,
+            shared_end: self.entry.shared_end,
+            traffic: self.is_traced.then_some(&mut traffic),
+            is_global,
+            memory: &memory,
+        };
         let run_grid = fibers().1.lock().expect("running a grid does not panic");
         // SAFETY: the caller's promise, and the lock keeps other grids out. A fault is a static string.
         unsafe {
-            let fault = run_grid(
-                *call,
-                arguments.as_ptr(),
-                blocks,
-                threads,
-                shared_bytes,
-                *shared,
-                *shared_end,
-                order,
-            );
-            fault.as_ref().map_or(Ok(()), |fault| Err(CStr::from_ptr(fault).to_string_lossy().into()))
+            run_grid(&mut launch)
+                .as_ref()
+                .map_or(Ok(traffic), |fault| Err(CStr::from_ptr(fault).to_string_lossy().into()))
         }
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use polyop_cuda::seam::{Address, Event, Grid, RawStream};
 use polyop_handle::{DType, Tensor};
 
-use crate::module::Module;
+use crate::module::{Module, Traffic};
 
 const ALIGNMENT: usize = 256;
 
@@ -44,9 +44,21 @@ pub struct GraphCounts {
     pub launched: usize,
 }
 
+/// A kernel that has run.
+#[derive(Clone, Debug)]
+pub struct Launched {
+    /// Its instance, such as `pool<Variant<…>>`.
+    pub name: String,
+    /// Its blocks.
+    pub grid: Grid,
+    /// It is all zeros unless the device's [`Model`](crate::Model) counts traffic.
+    pub traffic: Traffic,
+}
+
 #[derive(Default)]
 pub(crate) struct State {
     pub graph_counts: GraphCounts,
+    pub launched: Vec<Launched>,
     pub queues: HashMap<RawStream, Queue>,
     pub events: HashMap<Event, Option<Point>>,
     /// The size of each allocation, and the host's memory that it lies in.
@@ -134,8 +146,14 @@ impl State {
                 }
                 self.launches = self.launches.wrapping_add(1);
                 // SAFETY: the launch was checked when it was queued, and as for `Zero`.
-                unsafe { module.run(grid, &arguments, self.launches) }
-                    .map_err(|fault| format!("in {name}, {fault}"))?;
+                let traffic = unsafe {
+                    module.run(grid, &arguments, self.launches, &|address| self.is_allocated(address))
+                };
+                self.launched.push(Launched {
+                    traffic: traffic.map_err(|fault| format!("in {name}, {fault}"))?,
+                    name,
+                    grid,
+                });
             }
         }
         Ok(())

@@ -71,7 +71,7 @@ impl Operator<Softmax> for BlockSoftmax {
         let vectors = length / vectorization.lanes;
         let threads = if vectors >= LARGE_BLOCK * MIN_VECTORS_PER_THREAD { LARGE_BLOCK } else { SMALL_BLOCK };
         let params = BlockSoftmaxParams { teams: Teams::whole_block(threads), vectors, is_log: problem.log };
-        let config = LaunchConfig { blocks: rows, threads, shared_bytes: row_bytes };
+        let config = LaunchConfig { shared_bytes: row_bytes, ..LaunchConfig::new(rows, threads) };
         Launch::with_config(input.device(), block_softmax::Kernel { vectorization }, config, &params)
             .map(Self)
     }

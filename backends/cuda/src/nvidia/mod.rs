@@ -307,7 +307,7 @@ impl Nvidia {
 
 impl Driver for Nvidia {
     fn machine(&self) -> Machine {
-        machine(self.card.multiprocessors, self.card.shared_bytes)
+        machine(self.card.architecture, self.card.multiprocessors, self.card.shared_bytes)
     }
 
     fn load(&self, source: &Source) -> Result<Function> {

@@ -8,7 +8,7 @@ use polyop_ops::{
 };
 
 use crate::{
-    Gpu, Kernel, Launch, Machine, Variant, kernel,
+    Gpu, Kernel, Launch, LaunchConfig, Machine, Variant, kernel,
     kernel::{Divisor, THREADS},
     launch::{LAUNCH_HEAP_BYTES, machine_for},
     parameters,
@@ -69,7 +69,9 @@ impl<G: Gpu> Plan<G> {
         let axes = axes.map(|axis| WindowAxis { length: Divisor(axis.length), stride: Divisor(axis.inner) });
         let kernel = lrn::Kernel { vectorization: machine.vectorization(input.dtype(), 1, input.len())? };
         let params = LrnParams { axes, before, after, elements: input.len() };
-        let launch = Launch::new(input.device(), kernel, input.len().div_ceil(THREADS), &params)?;
+        let config =
+            LaunchConfig::new(input.len().div_ceil(THREADS), THREADS).with_operations_per_thread(iterations);
+        let launch = Launch::with_config(input.device(), kernel, config, &params)?;
         Ok(Self { launch, window_size: count })
     }
 }

@@ -11,7 +11,7 @@ use crate::{Gpu, Machine, Variant};
 macro_rules! implement {
     ($($Op:ty => $Plan:ty),* $(; steps $($Step:ty => $StepPlan:ty),+)? $(,)?) => {
         pub(super) fn register<G: $crate::Gpu>(registry: &polyop_ops::Registry) -> polyop_handle::Result<()> {
-            let implementation = polyop_ops::Implementation::new(0, G::LANGUAGE).that_only_launches();
+            let implementation = polyop_ops::Implementation::new(0, G::LANGUAGE).that_only_launches().divided_by($crate::pieces::divide::<G>);
             $(registry.register::<$Op, $Plan>(G::DEVICE_TYPE, implementation)?;)*
             $($(registry.register_step::<$Step, $StepPlan>(G::DEVICE_TYPE, implementation)?;)+)?
             Ok(())

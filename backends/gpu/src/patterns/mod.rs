@@ -3,6 +3,7 @@
 pub(crate) mod dims;
 pub(crate) mod numbers;
 pub(crate) mod per_element;
+pub(crate) mod row_windows;
 pub(crate) mod segments;
 mod teams;
 

@@ -73,24 +73,31 @@ impl AttentionShape {
             .map(|cache| if keeps_layout { cache.as_required() } else { cache.require_rows(dtype) });
         let query = problem.query.require_rows(dtype);
         problem.tables.iter_mut().chain(&mut problem.lengths).for_each(Operand::require_indices);
+        let (out, mask) = (problem.out.require_rows(dtype), problem.mask.as_ref().map(Operand::as_required));
+        let (shape, max_blocks) =
+            (Self::unpaged([query, key, value, out], mask), problem.tables.map(|tables| tables.shape()[1]));
+        Self { keys: shape.keys.saturating_mul(max_blocks.unwrap_or(1)), max_blocks, ..shape }
+    }
+
+    /// The shape of these tensors, which have been checked, without a paged cache.
+    pub fn unpaged([query, key, value, out]: [TensorSpec; 4], mask: Option<TensorSpec>) -> Self {
         let &[batch, kv_heads, group, queries, key_features] = query.shape() else {
             unreachable!("it was checked")
         };
-        let max_blocks = problem.tables.map(|tables| tables.shape()[1]);
         Self {
             query,
             key,
             value,
-            mask: problem.mask.as_ref().map(Operand::as_required),
-            out: problem.out.require_rows(dtype),
+            mask,
+            out,
             batch,
             kv_heads,
             group,
             queries,
-            keys: key.shape()[2].saturating_mul(max_blocks.unwrap_or(1)),
+            keys: key.shape()[2],
             key_features,
             value_features: value.shape()[3],
-            max_blocks,
+            max_blocks: None,
         }
     }
 

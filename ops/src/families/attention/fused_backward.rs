@@ -1,11 +1,12 @@
-//! Attention's gradient as one core, for a back end that has a kernel for it. Others run the loop of [`tiles`](super::tiles).
+//! Attention's gradient as one core, for a back end that has a kernel that takes it. Others run the loop of [`tiles`](super::tiles).
 
 use polyop_handle::{Error, Result};
 
 use crate::{Core, operator};
 
 operator! {
-    /// The gradients of [`FusedAttention`](super::FusedAttention). All tensors are f32, or all are f64.
+    /// The gradients of [`FusedAttention`](super::FusedAttention). The inputs have one dtype, except that `logsumexp` and `mask`
+    /// have its accumulator's.
     pub struct FusedAttentionBackward: Core in fused_attention_backward {
         /// B × KV × G × L × E.
         grad_output: Input,
@@ -40,14 +41,13 @@ operator! {
 impl Core for FusedAttentionBackward {
     fn check(problem: &mut Self::Problem) -> Result<()> {
         problem.query.check_float()?;
-        let real = problem.query.dtype().accumulator();
+        let (dtype, real) = (problem.query.dtype(), problem.query.dtype().accumulator());
         let [batch, heads, group, queries, key_features] = problem.query.sizes("B × KV × G × L × D")?;
         let [.., keys, value_features] = problem.value.sizes::<4>("B × KV × S × E")?;
         let per_query = |last: &[usize]| [&[batch, heads, group, queries], last].concat();
-        problem.query.check_dtype(&[real])?;
-        problem.key.check_exactly(real, &[batch, heads, keys, key_features])?;
-        problem.value.check_exactly(real, &[batch, heads, keys, value_features])?;
-        problem.output.check_exactly(real, &per_query(&[value_features]))?;
+        problem.key.check_exactly(dtype, &[batch, heads, keys, key_features])?;
+        problem.value.check_exactly(dtype, &[batch, heads, keys, value_features])?;
+        problem.output.check_exactly(dtype, &per_query(&[value_features]))?;
         problem.grad_output.check_like(&problem.output)?;
         problem.logsumexp.check_exactly(real, &per_query(&[]))?;
         problem.mask.iter().try_for_each(|mask| mask.check_exactly(real, &per_query(&[keys])))?;

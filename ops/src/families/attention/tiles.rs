@@ -211,10 +211,16 @@ impl Tiles {
         ])
     }
 
-    /// Whether the back end's fused kernels run in the place of the loop. They have no dropout.
-    fn is_fused(&self, planner: &Planner<'_>) -> bool {
+    /// Adds the call of a fused kernel that `body` makes, if the back end has one that takes it. Gives whether it has, and otherwise
+    /// the loop must run. The fused kernels have no dropout.
+    fn try_fused(
+        &self,
+        planner: &mut Planner<'_>,
+        body: impl FnOnce(&mut Planner<'_>) -> Result<()>,
+    ) -> Result<bool> {
         let has_elements = [self.query, self.key, self.value].iter().all(|tensor| !tensor.is_empty());
-        self.dropout == 0.0 && has_elements && planner.has_own_kernel::<Gemm, FusedAttentionBackward>()
+        let has_kernel = planner.has_own_kernel::<Gemm, FusedAttentionBackward>();
+        Ok(self.dropout == 0.0 && has_elements && has_kernel && planner.attempt(body)?)
     }
 
     /// The mask as the fused kernels take it, and whether it is boolean.
@@ -225,14 +231,17 @@ impl Tiles {
     }
 
     pub(super) fn forward(&self, out: Operand, logsumexp: Operand, planner: &mut Planner<'_>) -> Result<()> {
-        if self.is_fused(planner) {
+        let fused = |planner: &mut Planner<'_>| {
             let ((mask, is_boolean), key, value) =
                 (self.fused_mask(planner)?, self.key.select(GROUP, 0)?, self.value.select(GROUP, 0)?);
             let core =
                 FusedAttention::problem(self.query, key, value, self.scale, self.is_causal, is_boolean)
                     .mask(mask);
             let logsumexp = logsumexp.with_rank(3)?.unflatten(1, key.shape()[1])?;
-            return planner.call::<FusedAttention>(core.out(self.grouped(out)?).logsumexp(logsumexp));
+            planner.call::<FusedAttention>(core.out(self.grouped(out)?).logsumexp(logsumexp))
+        };
+        if self.try_fused(planner, fused)? {
+            return Ok(());
         }
         let ([query, key, value], real, all) = (self.widened(planner)?, self.real(), self.dropout_strides()?);
         let logsumexp = self.grouped(logsumexp.unsqueeze(logsumexp.rank())?)?;
@@ -266,16 +275,15 @@ impl Tiles {
         gradients: Gradients,
         planner: &mut Planner<'_>,
     ) -> Result<()> {
-        let ([query, key, value], real, all) = (self.widened(planner)?, self.real(), self.dropout_strides()?);
         let (out, logsumexp) = (self.grouped(out)?, self.grouped(logsumexp.unsqueeze(logsumexp.rank())?)?);
-        let grad_output = planner.cast(self.grouped(gradients.output)?, real)?;
-        if self.is_fused(planner) {
-            let ((mask, is_boolean), out) = (self.fused_mask(planner)?, planner.cast(out, real)?);
+        let grad_output = self.grouped(gradients.output)?;
+        let fused = |planner: &mut Planner<'_>| {
+            let (mask, is_boolean) = self.fused_mask(planner)?;
             let (key, value, logsumexp) =
-                (key.select(GROUP, 0)?, value.select(GROUP, 0)?, logsumexp.select(COLUMNS, 0)?);
+                (self.key.select(GROUP, 0)?, self.value.select(GROUP, 0)?, logsumexp.select(COLUMNS, 0)?);
             let core = FusedAttentionBackward::problem(
                 grad_output,
-                query,
+                self.query,
                 key,
                 value,
                 out,
@@ -285,10 +293,15 @@ impl Tiles {
                 is_boolean,
             );
             let core = core.mask(mask).grad_query(self.grouped(gradients.query)?);
-            return planner.call::<FusedAttentionBackward>(
+            planner.call::<FusedAttentionBackward>(
                 core.grad_key(gradients.key.with_rank(4)?).grad_value(gradients.value.with_rank(4)?),
-            );
+            )
+        };
+        if self.try_fused(planner, fused)? {
+            return Ok(());
         }
+        let ([query, key, value], real, all) = (self.widened(planner)?, self.real(), self.dropout_strides()?);
+        let grad_output = planner.cast(grad_output, real)?;
         let products = planner.contiguous("output", real, out.shape())?;
         planner.map(real, |map| map.write(products, map.read(out) * map.read(grad_output)))?;
         let delta = planner.reduced(Reducer::Sum, Axes::one(products, "dim", COLUMNS as i64, true)?, real)?;

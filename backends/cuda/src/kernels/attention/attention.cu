@@ -1,18 +1,13 @@
-// Attention with an online softmax, as in Flash-Decoding. It uses no tensor cores, and never stores the scores.
+// Attention with an online softmax, as in Flash-Decoding, for any layout and any number of features.
 //
 //   for each query, split of its keys, and tile of 256 output features      blocks of 64 threads
 //     for each tile of 64 keys
 //       each thread scores one key, as a dot product with the query
 //       all rescale their accumulators to the new maximum
 //       each thread adds the tile's weighted values to its 4 features
-#include "attention/queries.cuh"
+#include "attention/cache.cuh"
 
 constexpr int FEATURES_PER_THREAD = 4;
-
-template <class V>
-INLINE Index<V> row_offset(const CacheStrides<V>& strides, Index<V> page, Index<V> head, Index<V> slot) {
-    return page * strides.page + head * strides.head + slot * strides.slot;
-}
 
 template <class V>
 KERNEL attention(Arguments<V> args) {
@@ -25,15 +20,12 @@ KERNEL attention(Arguments<V> args) {
     __shared__ bool has_value[KEY_TILE];
 
     I index = blockIdx.x;
-    I first_feature = params.feature_tiles.divmod(index) * KEY_TILE * FEATURES_PER_THREAD + threadIdx.x;
+    I first_feature = params.tiles.divmod(index) * KEY_TILE * FEATURES_PER_THREAD + threadIdx.x;
     I split = params.splits.divmod(index);
     Query<V> query(params, index);
     I features = params.value_features.value;
 
-    I keys = params.keys;
-    if (params.is_paged) {
-        keys = args.lengths[query.sequence] < 0 ? 0 : minimum<u64>(args.lengths[query.sequence], keys);
-    }
+    I keys = sequence_length(args, query);
     if (params.is_causal) {
         keys = minimum(keys, query.position + 1);
     }
@@ -46,25 +38,16 @@ KERNEL attention(Arguments<V> args) {
     for (I first = split * split_length; first < end; first += KEY_TILE) {
         R score = -infinity();
         if (I key = first + threadIdx.x; key < end) {
-            I logical_page = key;
-            I slot = params.page_size.divmod(logical_page);
-            u64 page = params.is_paged ? args.tables[query.sequence * params.pages_per_sequence + logical_page]
-                                       : query.sequence;
-            // A page that is out of range has keys and values of zeros.
-            bool exists = page < params.pages;
-            I key_row = row_offset(params.key, page, query.kv_head, slot);
+            auto row = CacheRow<V>::of(args, query, key);
             score = 0;
-            for (I d = 0; d < (exists ? params.key_features : 0); ++d) {
+            for (I d = 0; d < (row.exists ? params.key_features : 0); ++d) {
                 R q = widen(args.query[signed_offset(I(query.query + d))]);
-                score += q * widen(args.key[signed_offset(I(key_row + d * params.key.feature))]);
+                score += q * widen(args.key[signed_offset(I(row.key + d * params.key.feature))]);
             }
-            R mask = args.mask ? args.mask[signed_offset(I(query.mask + key * params.mask_key_stride))] : 0;
-            if (params.mask_is_boolean) {
-                mask = mask == 0 ? -R(infinity()) : 0;
-            }
-            score = score * args.scale + mask;
-            value_rows[threadIdx.x] = row_offset(params.value, page, query.kv_head, slot);
-            has_value[threadIdx.x] = exists;
+            score =
+                score * args.scale + (args.mask ? mask_bias(args, I(query.mask + key * params.mask_key_stride)) : 0);
+            value_rows[threadIdx.x] = row.value;
+            has_value[threadIdx.x] = row.exists;
         }
         scores[threadIdx.x] = score;
         __syncthreads();

@@ -1,5 +1,6 @@
-// What attention and the merge of its splits share: where a query lies, and the online softmax's shift.
+// What the kernels that split the keys share with their merge: where a query, a key and a partial result lie.
 #pragma once
+#include "attention/scores.cuh"
 #include "include/divisor.cuh"
 
 // The coordinates of a query, and the offsets of its rows in three tensors.
@@ -26,13 +27,6 @@ struct Query {
         return coordinate;
     }
 };
-
-// The shift that is subtracted before `exp`: the maximum so far, or 0 while every score is masked, which avoids −∞ −
-// −∞.
-template <class R>
-INLINE R softmax_shift(R max) {
-    return max == -R(infinity()) ? 0 : max;
-}
 
 // A split's partial results are its unnormalized output, then its maximum, and then its sum of exponentials.
 template <class V>

@@ -2,6 +2,7 @@
 #pragma once
 #include "include/math.cuh"
 #include "include/numbers.cuh"
+#include "include/vector.cuh"
 
 // Exponentiation by squaring. A negative exponent gives the quotient, rounded toward zero.
 INLINE i64 integer_power(i64 base, i64 exponent) {
@@ -16,8 +17,9 @@ INLINE i64 integer_power(i64 base, i64 exponent) {
     return result;
 }
 
+// It is not inlined, so one copy serves all lanes.
 template <class R>
-INLINE R float_function(u32 opcode, R a, R b) {
+OUT_OF_LINE R float_function(u32 opcode, R a, R b) {
     switch (opcode) {
     case OPCODE_POW:
         return pow(a, b);
@@ -50,43 +52,60 @@ INLINE R float_function(u32 opcode, R a, R b) {
     }
 }
 
-template <class R>
-INLINE R compute(u32 opcode, R a, R b, R c) {
+template <class R, int N>
+INLINE Array<R, N> compute(u32 opcode, Array<R, N> a, const Array<R, N>& b, const Array<R, N>& c) {
+    auto in_all_lanes = [&](auto operation) {
+        FOR_UNROLLED(lane, N) {
+            a[lane] = operation(a[lane], b[lane], c[lane]);
+        }
+        return a;
+    };
     switch (opcode) {
     case OPCODE_ADD:
-        return plus(a, b);
+        return in_all_lanes([](R a, R b, R) { return plus(a, b); });
     case OPCODE_SUB:
-        return plus(a, times(b, R(-1)));
+        return in_all_lanes([](R a, R b, R) { return plus(a, times(b, R(-1))); });
     case OPCODE_MUL:
-        return times(a, b);
+        return in_all_lanes([](R a, R b, R) { return times(a, b); });
     case OPCODE_MAX:
-        return max_or_nan(a, b);
+        return in_all_lanes([](R a, R b, R) { return max_or_nan(a, b); });
     case OPCODE_MIN:
-        return min_or_nan(a, b);
+        return in_all_lanes([](R a, R b, R) { return min_or_nan(a, b); });
     case OPCODE_EQUAL:
-        return a == b;
+        return in_all_lanes([](R a, R b, R) { return a == b; });
     case OPCODE_NOT_EQUAL:
-        return a != b;
+        return in_all_lanes([](R a, R b, R) { return a != b; });
     case OPCODE_LESS:
-        return a < b;
+        return in_all_lanes([](R a, R b, R) { return a < b; });
     case OPCODE_LESS_EQUAL:
-        return a <= b;
+        return in_all_lanes([](R a, R b, R) { return a <= b; });
     case OPCODE_SELECT:
-        return a != 0 ? b : c;
+        return in_all_lanes([](R a, R b, R c) { return a != 0 ? b : c; });
     default:
         if constexpr (IS_INTEGER<R>) {
-            return integer_power(a, b);
+            return in_all_lanes([](R a, R b, R) { return integer_power(a, b); });
         } else {
-            return float_function(opcode, a, b);
+            return in_all_lanes([&](R a, R b, R) { return float_function(opcode, a, b); });
         }
     }
 }
 
-// The number at `index` in a stream of Philox4x32-10, in [0, 1). The stream has the key and the high half of the
-// counter.
+// Four adjacent numbers of a stream of Philox4x32-10.
+struct PhiloxBlock {
+    u64 counter;
+    u32 words[4];
+
+    // One of them, in [0, 1).
+    INLINE float uniform(u32 index) const {
+        u32 word = index & 2 ? (index & 1 ? words[3] : words[2]) : (index & 1 ? words[1] : words[0]);
+        return (word >> 8) * 0x1p-24f;
+    }
+};
+
+// The stream has the key and the high half of the counter.
 template <class I>
-INLINE float philox(const I (&stream)[4], u64 index) {
-    u32 c0 = index >> 2, c1 = index >> 34, c2 = stream[2], c3 = stream[3];
+INLINE PhiloxBlock philox(const I (&stream)[4], u64 counter) {
+    u32 c0 = counter, c1 = counter >> 32, c2 = stream[2], c3 = stream[3];
     u32 k0 = stream[0], k1 = stream[1];
     for (int round = 0; round < 10; ++round) {
         u64 first = u64(0xD2511F53u) * c0;
@@ -98,6 +117,5 @@ INLINE float philox(const I (&stream)[4], u64 index) {
         k0 += 0x9E3779B9u;
         k1 += 0xBB67AE85u;
     }
-    u32 word = index & 2 ? (index & 1 ? c3 : c2) : (index & 1 ? c1 : c0);
-    return (word >> 8) * 0x1p-24f;
+    return {counter, {c0, c1, c2, c3}};
 }

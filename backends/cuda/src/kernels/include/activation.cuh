@@ -3,9 +3,9 @@
 #include "include/math.cuh"
 #include "include/vector.cuh"
 
-// The value at `x`, or with GRADIENT `dy` times the derivative there. It is not inlined, so one copy serves all lanes.
+// The value at `x`, or with GRADIENT `dy` times the derivative there.
 template <bool GRADIENT, class R>
-OUT_OF_LINE R evaluate(u32 function, R a, R b, R c, R x, R dy) {
+INLINE R formula(u32 function, R a, R b, R c, R x, R dy) {
     // Each case gives both formulas, and the compiler drops one.
     auto either = [](R value, R gradient) { return GRADIENT ? gradient : value; };
     constexpr R SQRT_2_OVER_PI = 0.79788456080286536, GELU_CUBIC = 0.044715, SIXTH = 1.0 / 6;
@@ -67,6 +67,68 @@ OUT_OF_LINE R evaluate(u32 function, R a, R b, R c, R x, R dy) {
     }
 }
 
+// It is not inlined, so one copy serves all lanes.
+template <bool GRADIENT, class R>
+OUT_OF_LINE R evaluate(u32 function, R a, R b, R c, R x, R dy) {
+    return formula<GRADIENT>(function, a, b, c, x, dy);
+}
+
+// The activations that most models have. They take one call and one `switch` for four lanes.
+INLINE bool is_common(u32 function) {
+    constexpr u32 COMMON = 1 << ACTIVATION_CLIP | 1 << ACTIVATION_HARD_SWISH | 1 << ACTIVATION_SIGMOID |
+                           1 << ACTIVATION_SILU | 1 << ACTIVATION_GELU | 1 << ACTIVATION_GELU_TANH;
+    return COMMON >> function & 1;
+}
+
+template <bool GRADIENT>
+OUT_OF_LINE Quad evaluate_common(u32 function, float a, float b, Quad x, Quad dy) {
+    auto in_all_lanes = [&](u32 known) {
+        FOR_UNROLLED(lane, 4) {
+            x[lane] = formula<GRADIENT, float>(known, a, b, 0, x[lane], dy[lane]);
+        }
+        return x;
+    };
+    switch (function) {
+    case ACTIVATION_CLIP:
+        return in_all_lanes(ACTIVATION_CLIP);
+    case ACTIVATION_HARD_SWISH:
+        return in_all_lanes(ACTIVATION_HARD_SWISH);
+    case ACTIVATION_SIGMOID:
+        return in_all_lanes(ACTIVATION_SIGMOID);
+    case ACTIVATION_SILU:
+        return in_all_lanes(ACTIVATION_SILU);
+    case ACTIVATION_GELU:
+        return in_all_lanes(ACTIVATION_GELU);
+    default:
+        return in_all_lanes(ACTIVATION_GELU_TANH);
+    }
+}
+
+// `formula` in each lane.
+template <bool GRADIENT, class V, int N>
+INLINE Array<Real<V>, N> evaluate_lanes(const Activation<V>& activation, Array<Real<V>, N> x,
+                                        const Array<Real<V>, N>& dy) {
+    auto [function, a, b, c] = activation;
+    if constexpr (N % 4 == 0) {
+        if (is_common(function)) {
+            FOR_UNROLLED(quad, N / 4) {
+                auto part = [&](const auto& all) {
+                    return Quad{{{all[4 * quad], all[4 * quad + 1], all[4 * quad + 2], all[4 * quad + 3]}}};
+                };
+                Quad results = evaluate_common<GRADIENT>(function, a, b, part(x), part(dy));
+                FOR_UNROLLED(lane, 4) {
+                    x[4 * quad + lane] = results[lane];
+                }
+            }
+            return x;
+        }
+    }
+    FOR_UNROLLED(lane, N) {
+        x[lane] = evaluate<GRADIENT, Real<V>>(function, a, b, c, x[lane], dy[lane]);
+    }
+    return x;
+}
+
 // Whether the activation costs less than a call, and so is inlined.
 template <class V>
 INLINE bool is_identity_or_relu(const Activation<V>& activation) {
@@ -87,26 +149,12 @@ INLINE Array<Real<V>, N> relu_mask(const Activation<V>& activation, const Array<
 
 template <class V, int N>
 INLINE Array<Real<V>, N> activate(const Activation<V>& activation, Array<Real<V>, N> x) {
-    if (is_identity_or_relu(activation)) {
-        return relu_mask(activation, x, x);
-    }
-    auto [function, a, b, c] = activation;
-    FOR_UNROLLED(lane, N) {
-        x[lane] = evaluate<false, Real<V>>(function, a, b, c, x[lane], 0);
-    }
-    return x;
+    return is_identity_or_relu(activation) ? relu_mask(activation, x, x) : evaluate_lanes<false>(activation, x, {});
 }
 
 // `dy` times the derivative at `x`.
 template <class V, int N>
 INLINE Array<Real<V>, N> activation_gradient(const Activation<V>& activation, const Array<Real<V>, N>& x,
                                              Array<Real<V>, N> dy) {
-    if (is_identity_or_relu(activation)) {
-        return relu_mask(activation, x, dy);
-    }
-    auto [function, a, b, c] = activation;
-    FOR_UNROLLED(lane, N) {
-        dy[lane] = evaluate<true, Real<V>>(function, a, b, c, x[lane], dy[lane]);
-    }
-    return dy;
+    return is_identity_or_relu(activation) ? relu_mask(activation, x, dy) : evaluate_lanes<true>(activation, x, dy);
 }

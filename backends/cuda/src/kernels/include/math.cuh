@@ -3,6 +3,13 @@
 #pragma once
 #include "include/elements.cuh"
 
+constexpr float LOG2_E = 1.442695041f;
+
+// eˣ to about 2 + |x| ulps, in two instructions. Results below the normal floats are 0.
+INLINE float fast_exp(float x) {
+    return fast_exp2(x * LOG2_E);
+}
+
 // The sigmoid and its derivative, neither of which overflows or cancels.
 template <class R>
 struct Sigmoid {
@@ -21,9 +28,16 @@ INLINE R softplus(R x) {
 }
 
 // The cumulative distribution function of the standard normal distribution.
-template <class R>
-INLINE R normal_cdf(R x) {
-    return R(0.5) * erfc(x * R(-0.70710678118654752));
+INLINE double normal_cdf(double x) {
+    return 0.5 * erfc(x * -0.70710678118654752);
+}
+
+// The same to 3e-7, in a third of the instructions. The polynomial is the CPU back end's, for the tail's logarithm.
+INLINE float normal_cdf(float x) {
+    float s = fabs(x);
+    float far = -0.0368046798f + s * (0.00545534072f + s * (-4.8755738e-4f + s * 1.76039011e-5f));
+    float tail = s >= 6.5f ? 0 : fast_exp(-0.693146765f + s * (-0.797904849f + s * (-0.318150938f + s * far)));
+    return x < 0 ? tail : 1 - tail;
 }
 
 // A clamp that leaves NaN as it is.

@@ -141,3 +141,23 @@ INLINE Batch<Vector<V>> load_batch(const Element<V>* tensor, const Batch<Index<V
     }
     return batch;
 }
+
+// A tensor that a kernel reads in two passes. A slice of one batch stays in registers between them, which holds for
+// rows of up to 16 KiB. Longer ones are read again, from L1 or L2.
+template <class V>
+struct TwoPassInput {
+    const Element<V>* tensor;
+    Batch<Vector<V>> values = {};
+    bool is_kept = false;
+
+    INLINE const Batch<Vector<V>>& read(const Batch<Index<V>>& offsets) {
+        if (!is_kept) {
+            values = load_batch<V>(tensor, offsets);
+        }
+        return values;
+    }
+
+    INLINE void end_first_pass(const ThreadSlice<V>& slice) {
+        is_kept = slice.end <= slice.first + UNROLL * team_size(slice.teams);
+    }
+};

@@ -37,6 +37,33 @@ INLINE T shuffle_down(const T& value, u32 distance) {
     return theirs;
 }
 
+// A value for each thread of a block in shared memory. It is stored word by word, so that a warp's lie in different
+// banks.
+template <class V, class T>
+struct ThreadSlots {
+    static constexpr int WORDS = sizeof(T) / 4;
+
+    u32 slots[WORDS][V::THREADS];
+
+    INLINE void put(const T& value) {
+        Array<u32, WORDS> words;
+        memcpy(&words, &value, sizeof(T));
+        FOR_UNROLLED(word, WORDS) {
+            slots[word][threadIdx.x] = words[word];
+        }
+    }
+
+    INLINE T of(u32 thread) const {
+        Array<u32, WORDS> words;
+        FOR_UNROLLED(word, WORDS) {
+            words[word] = slots[word][thread];
+        }
+        T value;
+        memcpy(&value, &words, sizeof(T));
+        return value;
+    }
+};
+
 // Leaves rank 0 with the team's values combined by `T::merge`. The whole block calls it, once.
 template <class V, class T>
 INLINE void team_reduce(const Teams<V>& teams, T& value) {
@@ -48,16 +75,16 @@ INLINE void team_reduce(const Teams<V>& teams, T& value) {
     }
 
     // A thread writes its slot once, at its lowest set bit, so one barrier for each level of the tree is enough.
-    __shared__ T slots[V::THREADS];
+    __shared__ ThreadSlots<V, T> slots;
     NO_UNROLL
     for (u32 lowest = bit; bit < end; ++bit) {
         u32 bits_so_far = threadIdx.x & ((2u << bit) - (1u << lowest));
         if (bits_so_far == 1u << bit) {
-            slots[threadIdx.x] = value;
+            slots.put(value);
         }
         __syncthreads();
         if (bits_so_far == 0) {
-            value.merge(slots[threadIdx.x + (1u << bit)]);
+            value.merge(slots.of(threadIdx.x + (1u << bit)));
         }
     }
 }
@@ -66,12 +93,12 @@ INLINE void team_reduce(const Teams<V>& teams, T& value) {
 template <class V, class T>
 INLINE void team_all_reduce(const Teams<V>& teams, T& value) {
     team_reduce(teams, value);
-    __shared__ T results[V::THREADS];
+    __shared__ ThreadSlots<V, T> results;
     if (team_rank(teams) == 0) {
-        results[threadIdx.x] = value;
+        results.put(value);
     }
     __syncthreads();
-    value = results[threadIdx.x - (team_rank(teams) << teams.interleave_bits)];
+    value = results.of(threadIdx.x - (team_rank(teams) << teams.interleave_bits));
 }
 
 // N independent sums.

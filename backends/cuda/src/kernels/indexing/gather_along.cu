@@ -1,4 +1,4 @@
-// A gather along one axis, with a thread for each element of the result. An index that is out of range gives zero.
+// A gather along one axis, with a thread for each vector of the result. An index that is out of range gives zero.
 #include "include/dims.cuh"
 
 template <class V>
@@ -11,5 +11,6 @@ KERNEL gather_along(Arguments<V> args) {
     auto offsets = offsets_of(params.dims, item);
     u64 index = args.indices[signed_offset(offsets.second)];
     Index<V> offset = offsets.first + Index<V>(index) * params.stride;
-    args.out[signed_offset(offsets.third)] = index < params.size ? args.source[signed_offset(offset)] : Element<V>{};
+    store<V>(args.out + signed_offset(offsets.third),
+             index < params.size ? load<V>(args.source + signed_offset(offset)) : Vector<V>{});
 }

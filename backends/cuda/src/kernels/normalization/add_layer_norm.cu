@@ -1,24 +1,24 @@
-// Layer or RMS norm with the addition before it, with a team for each row. A thread stores its vectors of the sum, and
-// reads the same ones back from the cache, first for Welford's moments and then to normalize them.
+// Layer or RMS norm with the addition before it, with a team for each row. The first pass stores the sum, and finds
+// Welford's moments of it as it was stored. The second normalizes it.
 #include "normalization/normalize.cuh"
 
 template <class V>
 KERNEL add_layer_norm(Arguments<V> args) {
     ThreadSlice<V> slice(args.params, false);
-    slice.for_each_batch([&](const Batch<Index<V>>& offsets, int valid) {
+    TwoPassInput<V> x = {args.x};
+    auto total = moments_of(slice, args.params.is_centered, [&](const Batch<Index<V>>& offsets, int valid) {
         auto inputs = load_batch<V>(args.input, offsets), residuals = load_batch<V>(args.residual, offsets);
         FOR_UNROLLED(k, UNROLL) {
-            auto sum = widen(inputs[k]);
             FOR_UNROLLED(lane, V::LANES) {
-                sum[lane] += widen(residuals[k][lane]);
+                convert(x.values[k][lane], widen(inputs[k][lane]) + widen(residuals[k][lane]));
             }
             if (k < valid) {
-                store<V>(args.x + offsets[k], sum);
+                store<V>(args.x + offsets[k], x.values[k]);
             }
         }
+        return x.values;
     });
-
-    Moments<Real<V>, 1> total = moments_of(slice, args.x, args.params.is_centered);
+    x.end_first_pass(slice);
     team_all_reduce(args.params.teams, total);
-    normalize(args, slice, total);
+    normalize(args, slice, x, total);
 }

@@ -4,7 +4,7 @@
 template <class V>
 KERNEL batch_moments(Arguments<V> args) {
     ThreadSlice<V, V::ACROSS_SEGMENTS> slice(args.params, false);
-    auto total = moments_of(slice, args.x, true);
+    auto total = moments_of(slice, true, [&](const auto& offsets, int) { return load_batch<V>(args.x, offsets); });
     team_reduce(args.params.teams, total);
     if (slice.is_leader()) {
         write_moments(total, args.partials, slice);

@@ -23,10 +23,12 @@ struct BackwardInputs {
     // The gradient with respect to the activation's input, x̂·gamma + beta.
     Vector<V, Real<V>> gradient;
 
-    INLINE BackwardInputs(const Arguments<V>& args, Index<V> offset, SavedStatistics<V> statistics) {
-        normalized = widen(load<V>(args.x + offset));
+    // `x` and `dy` are the vectors at `offset`.
+    INLINE BackwardInputs(const Arguments<V>& args, Index<V> offset, const Vector<V>& x, const Vector<V>& dy,
+                          SavedStatistics<V> statistics) {
+        normalized = widen(x);
         gamma = load_parameter<V>(args.gamma, args.params, offset, Real<V>(1));
-        gradient = widen(load<V>(args.dy + offset));
+        gradient = widen(dy);
         FOR_UNROLLED(lane, V::LANES) {
             normalized[lane] = (normalized[lane] - statistics.mean) * statistics.invstd;
         }

@@ -9,8 +9,14 @@ KERNEL layer_norm(Arguments<V> args) {
     const auto& params = args.params;
     ThreadSlice<V> slice(params, args.y != nullptr);
 
-    Moments<R, 1> total = args.y && args.partials ? merge_moments<V>(args.partials, params, slice.segment)
-                                                  : moments_of(slice, args.x, params.is_centered);
+    TwoPassInput<V> x = {args.x};
+    Moments<R, 1> total;
+    if (args.y && args.partials) {
+        total = merge_moments<V>(args.partials, params, slice.segment);
+    } else {
+        total = moments_of(slice, params.is_centered, [&](const Batch<I>& offsets, int) { return x.read(offsets); });
+        x.end_first_pass(slice);
+    }
     team_all_reduce(params.teams, total);
     if (!args.y) {
         if (slice.is_leader()) {
@@ -19,7 +25,7 @@ KERNEL layer_norm(Arguments<V> args) {
         return;
     }
 
-    Statistics<R> statistics = normalize(args, slice, total);
+    Statistics<R> statistics = normalize(args, slice, x, total);
     if (slice.split == 0 && slice.is_leader()) {
         I mean_offset = 2 * slice.segment - slice.segment_in_image;
         write_if_present(args.image_statistics, mean_offset, statistics.mean);

@@ -11,7 +11,7 @@ KERNEL layer_parameter_gradients(Arguments<V> args) {
 
     auto total = slice.template sum<2>([&](I offset, Sums<R, 2>& sums) {
         I statistic = (offset / params.image * params.segments.count + slice.segment) / params.channels_per_statistic;
-        BackwardInputs<V> inputs(args, offset, {args, statistic});
+        BackwardInputs<V> inputs(args, offset, load<V>(args.x + offset), load<V>(args.dy + offset), {args, statistic});
         FOR_UNROLLED(lane, V::LANES) {
             sums.merge({{inputs.gradient[lane] * inputs.normalized[lane], inputs.gradient[lane]}});
         }

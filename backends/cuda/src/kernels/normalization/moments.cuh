@@ -4,15 +4,15 @@
 #include "normalization/welford.cuh"
 
 // Each batch gets the two-pass algorithm in registers, and is then merged into the total. Unless the norm
-// `is_centered`, the mean is taken to be 0.
-template <class V, bool ACROSS_SEGMENTS>
-INLINE auto moments_of(const ThreadSlice<V, ACROSS_SEGMENTS>& slice, const Element<V>* x, bool is_centered) {
+// `is_centered`, the mean is taken to be 0. `read(offsets, valid)` gives a batch.
+template <class V, bool ACROSS_SEGMENTS, class Read>
+INLINE auto moments_of(const ThreadSlice<V, ACROSS_SEGMENTS>& slice, bool is_centered, Read read) {
     using R = Real<V>;
     constexpr int SEGMENTS = ThreadSlice<V, ACROSS_SEGMENTS>::SEGMENTS, LANES_PER_SEGMENT = V::LANES / SEGMENTS;
 
     Moments<R, SEGMENTS> total = {};
     slice.for_each_batch([&](const Batch<Index<V>>& offsets, int valid) {
-        auto values = load_batch<V>(x, offsets);
+        auto values = read(offsets, valid);
         Moments<R, SEGMENTS> batch = {R(valid * LANES_PER_SEGMENT)};
         FOR_UNROLLED(c, SEGMENTS) {
             // Σ f(value − center) over this segment's values.
@@ -21,7 +21,7 @@ INLINE auto moments_of(const ThreadSlice<V, ACROSS_SEGMENTS>& slice, const Eleme
                 FOR_UNROLLED(k, UNROLL) {
                     FOR_UNROLLED(lane, LANES_PER_SEGMENT) {
                         if (k < valid) {
-                            result += f(widen(values[k][c + lane]) - batch.center[c]);
+                            result += f(widen(values[k])[c + lane] - batch.center[c]);
                         }
                     }
                 }

@@ -1,6 +1,5 @@
-// A GEMM without tiling, for depthwise convolution and other thin products. A thread has one result. With split-K it
+// A GEMM without tiling, for thin products in any layout. A thread has one result. With split-K it
 // has every `splits`-th k of that result, and leaves its sum for `merge_split_k`.
-#include "products/addressing.cuh"
 #include "products/epilogue.cuh"
 
 template <class V>
@@ -23,7 +22,7 @@ KERNEL direct_gemm(Arguments<V> args) {
     Position<V> origin = position_of(params.outer_modes, result, params.origin);
     const GemmMode<V>& fastest = params.k_modes[0];
     Real<V> sum = 0;
-    for (I k = split; k < params.k;) {
+    for (I k = split; k < summed_length(args);) {
         Position<V> at = position_of(params.k_modes, k, origin);
         // Along the fastest mode of K, the position advances without a division.
         for (I end = (k / fastest.size + 1) * fastest.size.value; k < end; k += splits) {
@@ -34,6 +33,6 @@ KERNEL direct_gemm(Arguments<V> args) {
     if (splits > 1) {
         args.partials[split * params.results.value + result] = sum;
     } else {
-        epilogue(args, sum, origin.out, origin.bias, origin.residual);
+        epilogue(args, sum, origin);
     }
 }

@@ -1,5 +1,4 @@
 // The second pass of split-K: a thread sums the splits of one result in order, and applies the epilogue.
-#include "products/addressing.cuh"
 #include "products/epilogue.cuh"
 
 template <class V>
@@ -14,6 +13,5 @@ KERNEL merge_split_k(Arguments<V> args) {
     for (I split = 0; split < params.splits.value; ++split) {
         sum += args.partials[split * params.results.value + result];
     }
-    Position<V> at = position_of(params.outer_modes, result, params.origin);
-    epilogue(args, sum, at.out, at.bias, at.residual);
+    epilogue(args, sum, position_of(params.outer_modes, result, params.origin));
 }

@@ -8,7 +8,6 @@
 //
 // An element of A is at the sum of its row's position and its k's. Both are tabulated in shared memory, so the gather
 // divides nothing.
-#include "products/addressing.cuh"
 #include "products/block_mma.cuh"
 #include "products/epilogue.cuh"
 
@@ -43,24 +42,20 @@ KERNEL tiled_gemm(Arguments<V> args) {
     __shared__ PositionInA<I> a_of_row[TILE_M], a_of_k[TILE_K];
     __shared__ I b_of_k[TILE_K], out_of_row[TILE_M], residual_of_row[TILE_M];
 
-    I batch = blockIdx.x;
-    I first_n = params.n_tiles.divmod(batch) * TILE_N;
-    I first_m = params.m_tiles.divmod(batch) * TILE_M;
-    I split = params.splits.divmod(batch);
-    Position<V> origin = advance(position_of(params.outer_modes, batch, params.origin), n_mode, first_n);
-    int rows = minimum<I>(TILE_M, params.m - first_m);
-    int columns = minimum<I>(TILE_N, n_mode.size.value - first_n);
+    OutputTile<V> tile(args, blockIdx.x, TILE_M, TILE_N);
+    const Position<V>& origin = tile.origin;
+    int rows = minimum<I>(TILE_M, params.m - tile.first_m);
+    int columns = minimum<I>(TILE_N, n_mode.size.value - tile.first_n);
     if (threadIdx.x < rows) {
-        Position<V> row = position_of(params.m_modes, first_m + threadIdx.x, origin);
+        Position<V> row = tile.row(params, threadIdx.x);
         a_of_row[threadIdx.x] = in_a(row);
         out_of_row[threadIdx.x] = row.out;
         residual_of_row[threadIdx.x] = row.residual;
     }
 
     Mma mma;
-    I end_k = minimum(params.k, (split + 1) * params.split_length);
-    for (I first_k = split * params.split_length; first_k < end_k; first_k += TILE_K) {
-        int depth = minimum<I>(TILE_K, end_k - first_k);
+    for (I first_k = tile.first_k; first_k < tile.end_k; first_k += TILE_K) {
+        int depth = minimum<I>(TILE_K, tile.end_k - first_k);
         if (threadIdx.x < depth) {
             Position<V> k = position_of(params.k_modes, first_k + threadIdx.x);
             a_of_k[threadIdx.x] = in_a(k);
@@ -91,11 +86,12 @@ KERNEL tiled_gemm(Arguments<V> args) {
                 return;
             }
             if (is_split) {
-                I result = (batch * params.m + first_m + m) * n_mode.size.value + first_n + n;
-                args.partials[split * params.results.value + result] = shared.slab[row][n];
+                args.partials[tile.partial(params, m, n)] = shared.slab[row][n];
             } else {
-                epilogue(args, shared.slab[row][n], out_of_row[m] + n * n_mode.out, origin.bias + n * n_mode.bias,
-                         residual_of_row[m] + n * n_mode.residual);
+                Position<V> row_start = origin;
+                row_start.out = out_of_row[m];
+                row_start.residual = residual_of_row[m];
+                epilogue(args, shared.slab[row][n], advance(row_start, n_mode, n));
             }
         });
     }

@@ -1,4 +1,4 @@
-// A team of threads reduces one split of one result's elements. Its ranks take the elements in turn, each into a
+// A team of threads reduces one split of one result's elements. Its ranks take the vectors in turn, each into a
 // partial result of its own, and those are then merged in a tree.
 #include "include/dims.cuh"
 #include "include/numbers.cuh"
@@ -90,6 +90,41 @@ struct Partial {
     }
 };
 
+// The vectors that a thread loads before it uses any.
+constexpr int UNROLL = 4;
+
+// Whether a reducer folds elements into one plain number, with no count, index or second sum beside it.
+INLINE bool is_plain(u32 reducer) {
+    return reducer == REDUCER_SUM || reducer == REDUCER_NORM2 || reducer == REDUCER_MAX || reducer == REDUCER_MIN;
+}
+
+// Such a reducer's result for the first `valid` of some vectors. The choice among them is made once for all elements.
+template <class V>
+INLINE Partial<V> fold(u32 reducer, const Vector<V> (&vectors)[UNROLL], int valid) {
+    using R = Real<V>;
+    auto with = [&](R value, auto combine) {
+        FOR_UNROLLED(k, UNROLL) {
+            if (k < valid) {
+                FOR_UNROLLED(lane, V::LANES) {
+                    value = combine(value, widen(vectors[k][lane]));
+                }
+            }
+        }
+        return Partial<V>{value, 1, 1, reducer};
+    };
+    R first = widen(vectors[0][0]);
+    switch (reducer) {
+    case REDUCER_SUM:
+        return with(-R(0), [](R sum, R x) { return plus(sum, x); });
+    case REDUCER_NORM2:
+        return with(0, [](R sum, R x) { return plus(sum, times(x, x)); });
+    case REDUCER_MAX:
+        return with(first, [](R max, R x) { return max_or_nan(max, x); });
+    default:
+        return with(first, [](R min, R x) { return min_or_nan(min, x); });
+    }
+}
+
 template <class V>
 KERNEL reduce_axes(Arguments<V> args) {
     using I = Index<V>;
@@ -102,12 +137,31 @@ KERNEL reduce_axes(Arguments<V> args) {
 
     Partial<V> total = {0, 0, 0, u32(params.reducer)};
     I end = has_work ? minimum<I>(params.count, (split + 1) * params.per_split) : 0;
-    for (I index = split * params.per_split + team_rank(params.teams); index < end; index += team_size(params.teams)) {
-        if (args.input) {
-            I offset = offsets.first + offsets_of(params.reduced, index).first;
-            total.merge(Partial<V>::of(params.reducer, widen(args.input[signed_offset(offset)]), index));
-        } else {
+    I index = split * params.per_split + team_rank(params.teams), step = team_size(params.teams);
+    auto load_vector = [&](I number) {
+        return load<V>(args.input + signed_offset(I(offsets.first + offsets_of(params.reduced, number).first)));
+    };
+    if (!args.input) {
+        for (; index < end; index += step) {
             total.merge(partials[result * params.count + index]);
+        }
+    } else if (is_plain(params.reducer)) {
+        NO_UNROLL
+        for (; index < end; index += UNROLL * step) {
+            int valid = minimum<I>(((end - 1 - index) >> params.teams.rank_bits) + 1, UNROLL);
+            Vector<V> vectors[UNROLL];
+            FOR_UNROLLED(k, UNROLL) {
+                vectors[k] = load_vector(k < valid ? index + k * step : index);
+            }
+            total.merge(fold<V>(params.reducer, vectors, valid));
+        }
+    } else {
+        NO_UNROLL
+        for (; index < end; index += step) {
+            Vector<V> vector = load_vector(index);
+            FOR_UNROLLED(lane, V::LANES) {
+                total.merge(Partial<V>::of(params.reducer, widen(vector[lane]), index * V::LANES + lane));
+            }
         }
     }
     team_reduce(params.teams, total);

@@ -13,7 +13,7 @@ KERNEL block_softmax(Arguments<V> args) {
     Index<V> row_offset = Index<V>(blockIdx.x) * params.vectors * V::LANES;
     u32 vectors = params.vectors;
 
-    auto total = OnlineSoftmax<R>::empty();
+    auto total = OnlineSoftmax<V>::empty();
     R max = total.max;
 #pragma unroll 4
     for (u32 vector = threadIdx.x; vector < vectors; vector += V::THREADS) {
@@ -26,12 +26,7 @@ KERNEL block_softmax(Arguments<V> args) {
     total.raise_max(max);
     NO_UNROLL
     for (u32 vector = threadIdx.x; vector < vectors; vector += V::THREADS) {
-        auto values = widen(row[vector].value);
-        R sum = 0;
-        FOR_UNROLLED(lane, V::LANES) {
-            sum += exp(values[lane] - total.max);
-        }
-        total.sum += sum;
+        total.sum += total.sum_of(row[vector].value);
     }
     team_all_reduce(params.teams, total);
 

@@ -13,27 +13,27 @@ KERNEL softmax(Arguments<V> args) {
         return args.partials[partial_offset<2>(params.segments, split, value, slice.segment)];
     };
 
-    auto total = OnlineSoftmax<R>::empty();
+    TwoPassInput<V> x = {args.x};
+    auto total = OnlineSoftmax<V>::empty();
     if (args.y && args.partials) {
         for_each_split(params, slice.segment, [&](I split) { total.merge({partial(split, 0), partial(split, 1)}); });
     } else {
         slice.for_each_batch([&](const Batch<I>& offsets, int valid) {
-            auto values = load_batch<V>(args.x, offsets);
+            const auto& values = x.read(offsets);
             R max = total.max;
             FOR_UNROLLED(k, UNROLL) {
                 FOR_UNROLLED(lane, V::LANES) {
-                    max = max_or_nan(max, widen(values[k][lane]));
+                    max = max_or_nan(max, widen(values[k])[lane]);
                 }
             }
             total.raise_max(max);
             R sum = 0;
             FOR_UNROLLED(k, UNROLL) {
-                FOR_UNROLLED(lane, V::LANES) {
-                    sum += k < valid ? exp(widen(values[k][lane]) - total.max) : 0;
-                }
+                sum += k < valid ? total.sum_of(values[k]) : 0;
             }
             total.sum += sum;
         });
+        x.end_first_pass(slice);
     }
     team_all_reduce(params.teams, total);
     if (!args.y) {
@@ -45,7 +45,12 @@ KERNEL softmax(Arguments<V> args) {
     }
 
     R normalizer = total.normalizer(params.is_log);
-    slice.for_each_vector([&](I offset) {
-        store<V>(args.y + offset, total.normalized(widen(load<V>(args.x + offset)), normalizer, params.is_log));
+    slice.for_each_batch([&](const Batch<I>& offsets, int valid) {
+        const auto& values = x.read(offsets);
+        FOR_UNROLLED(k, UNROLL) {
+            if (k < valid) {
+                store<V>(args.y + offsets[k], total.normalized(widen(values[k]), normalizer, params.is_log));
+            }
+        }
     });
 }

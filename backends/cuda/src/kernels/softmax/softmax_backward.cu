@@ -9,13 +9,14 @@ KERNEL softmax_backward(Arguments<V> args) {
     const auto& params = args.params;
     ThreadSlice<V> slice(params, args.dx != nullptr);
 
+    TwoPassInput<V> gradients = {args.dy}, outputs = {args.y};
     Sums<R, 1> total = {};
     if (args.dx && args.partials) {
         total = sum_partials<1>(args.partials, params, slice.segment);
     } else {
         slice.for_each_batch([&](const Batch<I>& offsets, int valid) {
-            auto dy = load_batch<V>(args.dy, offsets);
-            auto y = load_batch<V>(args.y, offsets);
+            const auto& dy = gradients.read(offsets);
+            const auto& y = outputs.read(offsets);
             R sum = 0;
             FOR_UNROLLED(k, UNROLL) {
                 FOR_UNROLLED(lane, V::LANES) {
@@ -26,6 +27,8 @@ KERNEL softmax_backward(Arguments<V> args) {
             }
             total[0] += sum;
         });
+        gradients.end_first_pass(slice);
+        outputs.end_first_pass(slice);
     }
     team_all_reduce(params.teams, total);
     R sum = total[0];
@@ -36,13 +39,18 @@ KERNEL softmax_backward(Arguments<V> args) {
         return;
     }
 
-    slice.for_each_vector([&](I offset) {
-        auto dy = widen(load<V>(args.dy + offset));
-        auto y = widen(load<V>(args.y + offset));
-        Vector<V, R> dx;
-        FOR_UNROLLED(lane, V::LANES) {
-            dx[lane] = params.is_log ? dy[lane] - exp(y[lane]) * sum : y[lane] * (dy[lane] - sum);
+    slice.for_each_batch([&](const Batch<I>& offsets, int valid) {
+        const auto& batch_of_dy = gradients.read(offsets);
+        const auto& batch_of_y = outputs.read(offsets);
+        FOR_UNROLLED(k, UNROLL) {
+            auto dy = widen(batch_of_dy[k]), y = widen(batch_of_y[k]);
+            Vector<V, R> dx;
+            FOR_UNROLLED(lane, V::LANES) {
+                dx[lane] = params.is_log ? dy[lane] - exp(y[lane]) * sum : y[lane] * (dy[lane] - sum);
+            }
+            if (k < valid) {
+                store<V>(args.dx + offsets[k], dx);
+            }
         }
-        store<V>(args.dx + offset, dx);
     });
 }

@@ -1,212 +1,142 @@
-//! Attention with an online softmax, as in Flash-Decoding: a block has one query and one split of its keys.
-//!
-//! With few queries, the keys are split so that the device is full. Each split then leaves its unnormalized output, its maximum
-//! and its sum of exponentials in the workspace, and a second kernel merges them.
+//! Attention's forward pass: tiles of queries for a prompt, and splits of the keys for a few tokens.
 
-use polyop_handle::{Config, Error, Result, TensorSpec};
+use polyop_handle::{Config, Error, Result};
 use polyop_ops::{
-    Context, Operator,
+    Context, Operand, Operator,
     attention::{AttentionShape, FusedAttention, fused_attention},
 };
 
-use crate::{
-    Gpu, Launch, LaunchConfig, kernel,
-    kernel::{Divisor, THREADS},
-    launch::{LAUNCH_HEAP_BYTES, machine_for},
-    parameters,
+use super::{
+    heads::Heads,
+    split_keys::SplitKeys,
+    tiles::{FMA_THREADS, Multiplier, Pass, TENSOR_CORE_THREADS, TileParams},
 };
+use crate::{Gpu, Kernel, Launch, Machine, Variant, kernel, launch::LAUNCH_HEAP_BYTES};
 
-/// The keys that a block scores at a time, one for each of its threads.
-pub(super) const KEY_TILE: usize = 64;
+/// Up to so many queries of a head, most rows of a tile would be idle.
+const FEW_QUERIES: usize = 8;
 
-/// The features of the output that a block accumulates, four in each thread. A longer row takes several blocks.
-const FEATURE_TILE: usize = 4 * KEY_TILE;
-
-/// The fewest keys in a split that only serves to fill the device, and the most such splits.
-const MIN_SPLIT_KEYS: usize = 2 * KEY_TILE;
-const MAX_FILLING_SPLITS: usize = 256;
-
-parameters! {
-    /// One of the four axes that the queries are counted along, with its stride in three tensors.
-    struct QueryAxis {
-        size: Divisor,
-        query: isize,
-        out: isize,
-        mask: isize,
-    }
-
-    /// The strides of the keys or of the values. Without paging, each sequence is one page.
-    struct CacheStrides {
-        page: isize,
-        head: isize,
-        slot: isize,
-        feature: isize,
-    }
-
-    /// The sizes and strides of a [`FusedAttention`].
-    struct AttentionParams {
-        /// The query's position in its sequence, which is the fastest axis.
-        position: QueryAxis,
-        /// Its head among those that share one KV head.
-        group: QueryAxis,
-        kv_head: QueryAxis,
-        sequence: QueryAxis,
-        key: CacheStrides,
-        value: CacheStrides,
-        mask_key_stride: isize,
-        /// The elements of the output.
-        elements: usize,
-        /// The most keys that a query has.
-        keys: usize,
-        key_features: usize,
-        value_features: Divisor,
-        feature_tiles: Divisor,
-        splits: Divisor,
-        /// The pages of the cache, the keys in each, and the length of a sequence's row in `tables`.
-        pages: usize,
-        page_size: Divisor,
-        pages_per_sequence: usize,
-        is_paged: bool,
-        is_causal: bool,
-        mask_is_boolean: bool,
-    }
+/// Both kernels have the same arguments. `logsumexp` is contiguous.
+macro_rules! tiled_kernels {
+    ($($(#[$doc:meta])+ $name:ident $({ $($options:tt)+ })?,)+) => {
+        kernel! {$(
+            $(#[$doc])+
+            mod $name in attention {
+                params: TileParams,
+                $(options { $($options)+ })?
+                tensors {
+                    query: In<Vectors>,
+                    key: In<Vectors>,
+                    value: In<Vectors>,
+                    mask: Option<In<Reals>>,
+                    out: Out<Vectors>,
+                    logsumexp: Option<Out<Reals>>,
+                }
+                scalars { scale: f64, }
+            }
+        )+}
+    };
 }
 
-kernel! {
-    /// With one split it writes `out`. With several it writes `partials`: queries × splits × (the features, the maximum, the sum).
-    mod attention in attention {
-        params: AttentionParams,
-        tensors {
-            query: In<Elements>,
-            key: In<Elements>,
-            value: In<Elements>,
-            mask: Option<In<Reals>>,
-            tables: Option<In<Indices>>,
-            lengths: Option<In<Indices>>,
-            out: Out<Elements>,
-            partials: Out<Reals>,
+tiled_kernels! {
+    /// On tensor cores, with 128 queries in a block, or 64 if heads are wide.
+    flash_attention { has_wide_heads: bool, },
+    /// By FMAs, with 32 queries and 128 features of the output in a block.
+    tiled_attention,
+}
+
+pub(super) fn variants(machine: &Machine) -> Vec<Variant> {
+    let variant = |multiplier| match multiplier {
+        Multiplier::TensorCores { vectorization, has_wide_heads } => Variant {
+            threads: TENSOR_CORE_THREADS,
+            ..flash_attention::Kernel { vectorization, has_wide_heads }.variant()
+        },
+        Multiplier::Fma(vectorization) => {
+            Variant { threads: FMA_THREADS, ..tiled_attention::Kernel { vectorization }.variant() }
         }
-        scalars { scale: f64, }
-    }
-
-    /// Merges the splits, with a thread for each element of `out`.
-    mod merge_key_splits in attention {
-        params: AttentionParams,
-        tensors { partials: In<Reals>, out: Out<Elements>, }
-    }
+    };
+    Multiplier::all(machine).into_iter().map(variant).collect()
 }
 
-pub(super) struct Plan<G: Gpu> {
-    attention: Launch<G, attention::Kernel>,
-    merge: Option<Launch<G, merge_key_splits::Kernel>>,
-    workspace: usize,
+pub(super) enum Plan<G: Gpu> {
+    Flash(Launch<G, flash_attention::Kernel>),
+    Tiled(Launch<G, tiled_attention::Kernel>),
+    SplitKeys(Box<SplitKeys<G>>),
 }
 
-fn params(problem: &fused_attention::Problem, shape: &AttentionShape, splits: usize) -> AttentionParams {
-    let mask_stride = |dim: usize| shape.mask.map_or(0, |mask| mask.strides()[dim]);
-    let [sequence, kv_head, group, position] = std::array::from_fn(|dim| QueryAxis {
-        size: Divisor(shape.out.shape()[dim]),
-        query: shape.query.strides()[dim],
-        out: shape.out.strides()[dim],
-        mask: mask_stride(dim),
-    });
-    let [key, value] = [shape.key, shape.value].map(|cache| {
-        let &[page, head, slot, feature] = cache.strides() else { unreachable!("its rank was checked") };
-        CacheStrides { page, head, slot, feature }
-    });
-    let &[pages, _, page_size, _] = shape.key.shape() else { unreachable!("its rank was checked") };
-    AttentionParams {
-        position,
-        group,
-        kv_head,
-        sequence,
-        key,
-        value,
-        mask_key_stride: mask_stride(4),
-        elements: shape.out.len(),
-        keys: shape.keys,
-        key_features: shape.key_features,
-        value_features: Divisor(shape.value_features),
-        feature_tiles: Divisor(shape.value_features.div_ceil(FEATURE_TILE)),
-        splits: Divisor(splits),
-        pages,
-        page_size: Divisor(page_size),
-        pages_per_sequence: shape.max_blocks.unwrap_or(0),
-        is_paged: shape.max_blocks.is_some(),
-        is_causal: problem.is_causal,
-        mask_is_boolean: problem.mask_is_boolean,
+impl<G: Gpu> Plan<G> {
+    fn tiled(problem: &fused_attention::Problem, heads: &Heads) -> Option<Result<Self>> {
+        let (shape, multiplier) = (heads.shape, Multiplier::choose(heads)?);
+        let pass = Pass {
+            heads: shape.batch * shape.kv_heads * shape.group,
+            rows: shape.queries,
+            features: shape.value_features,
+            columns: shape.keys,
+            products: 2,
+            tensor_core_rows: if let Multiplier::TensorCores { has_wide_heads: true, .. } = multiplier {
+                64
+            } else {
+                128
+            },
+            kept_tensors: 1,
+            fma_features: 128,
+        };
+        let params = TileParams::new(&shape, problem.is_causal, problem.mask_is_boolean);
+        let (device, (config, params)) =
+            (shape.out.device(), multiplier.cover(&pass, params, &heads.machine)?);
+        Some(match multiplier {
+            Multiplier::TensorCores { vectorization, has_wide_heads } => Launch::with_config(
+                device,
+                flash_attention::Kernel { vectorization, has_wide_heads },
+                config,
+                &params,
+            )
+            .map(Self::Flash),
+            Multiplier::Fma(vectorization) => {
+                Launch::with_config(device, tiled_attention::Kernel { vectorization }, config, &params)
+                    .map(Self::Tiled)
+            }
+        })
     }
 }
 
 impl<G: Gpu> Operator<FusedAttention> for Plan<G> {
     fn make(problem: &mut fused_attention::Problem, _: &Config) -> Result<Self> {
-        if problem.logsumexp.is_some() {
-            return Err(Error::unsupported("logsumexp", "is not computed by this kernel"));
-        }
         let shape = AttentionShape::require(problem, problem.query.dtype());
-        let AttentionShape { query, key, value, out, keys, key_features, value_features, .. } = shape;
-        let names =
-            [problem.query.name(), problem.key.name(), problem.value.name(), problem.out.name(), "attn_mask"];
-        let specs = [&query, &key, &value, &out].into_iter().chain(&shape.mask);
-        let named: Vec<(&str, &TensorSpec)> = names.into_iter().zip(specs).collect();
-        let (machine, device, queries) = (machine_for::<G>(&named)?, out.device(), shape.rows());
-        let blocks_per_split = queries * value_features.div_ceil(FEATURE_TILE);
-
-        // For each tile, a thread loops over a key's features, and a few times over the tile.
-        let max_tiles = machine.max_iterations / (key_features + 8 * KEY_TILE) / 2;
-        let needed = keys.div_ceil(max_tiles.saturating_mul(KEY_TILE).max(1));
-        let filling = machine.resident_blocks * THREADS / KEY_TILE / blocks_per_split;
-        let splits = filling.min(keys / MIN_SPLIT_KEYS).min(MAX_FILLING_SPLITS).max(needed).max(1);
-        let partials =
-            if splits > 1 { queries.saturating_mul(splits).saturating_mul(value_features + 2) } else { 0 };
-        let workspace = partials.saturating_mul(out.dtype().accumulator().size_in_bytes());
-        if max_tiles == 0 || splits > machine.max_iterations / 16 || workspace > machine.max_tensor_bytes {
-            let complaint = format_args!(
-                "has {keys} rows of {key_features} features for {queries} queries, which is more than {device} can sum"
-            );
-            return Err(Error::unsupported(problem.key.name(), complaint));
+        problem.logsumexp.iter_mut().for_each(Operand::require_contiguous);
+        let heads = Heads::new::<G>(shape, &[&problem.query, &problem.key, &problem.value, &problem.out])?;
+        let wants_tiles = shape.queries > FEW_QUERIES || problem.logsumexp.is_some();
+        match wants_tiles.then(|| Self::tiled(problem, &heads)).flatten() {
+            Some(plan) => plan,
+            None if problem.logsumexp.is_some() => {
+                Err(Error::unsupported("logsumexp", "needs the tiled kernels"))
+            }
+            None => Ok(Self::SplitKeys(Box::new(SplitKeys::new(problem, &heads)?))),
         }
-
-        let blocks = blocks_per_split * splits;
-        let index_bound = named
-            .iter()
-            .map(|(_, spec)| spec.extent().len())
-            .fold(partials.max(keys).max(blocks), usize::max);
-        let (vectorization, params) =
-            (machine.vectorization(out.dtype(), 1, index_bound)?, params(problem, &shape, splits));
-        let config = LaunchConfig { blocks, threads: KEY_TILE, shared_bytes: 0 };
-        let merge = || {
-            Launch::new(
-                device,
-                merge_key_splits::Kernel { vectorization },
-                out.len().div_ceil(THREADS),
-                &params,
-            )
-        };
-        Ok(Self {
-            attention: Launch::with_config(device, attention::Kernel { vectorization }, config, &params)?,
-            merge: (splits > 1).then(merge).transpose()?,
-            workspace,
-        })
     }
 
     fn workspace_size_in_bytes(&self) -> usize {
-        self.workspace
+        if let Self::SplitKeys(plan) = self { plan.workspace } else { 0 }
     }
 
     fn heap_size_in_bytes(&self) -> usize {
-        2 * LAUNCH_HEAP_BYTES
+        size_of::<SplitKeys<G>>() + 2 * LAUNCH_HEAP_BYTES
     }
 
     fn call(&self, operands: fused_attention::Operands<'_>, context: Context<'_>) -> Result<()> {
-        let fused_attention::Operands { query, key, value, mask, tables, lengths, scale, ref out, .. } =
-            operands;
-        let (out, partials) = (out.view(), context.workspace.view());
-        let arguments =
-            attention::Arguments { query, key, value, mask, tables, lengths, out, partials, scale };
-        self.attention.run(context.stream, &arguments)?;
-        self.merge
-            .iter()
-            .try_for_each(|merge| merge.run(context.stream, &merge_key_splits::Arguments { partials, out }))
+        let fused_attention::Operands { query, key, value, mask, scale, .. } = operands;
+        let (out, logsumexp) =
+            (operands.out.view(), operands.logsumexp.as_ref().map(|logsumexp| logsumexp.view()));
+        match self {
+            Self::Flash(launch) => launch.run(
+                context.stream,
+                &flash_attention::Arguments { query, key, value, mask, out, logsumexp, scale },
+            ),
+            Self::Tiled(launch) => launch.run(
+                context.stream,
+                &tiled_attention::Arguments { query, key, value, mask, out, logsumexp, scale },
+            ),
+            Self::SplitKeys(plan) => plan.run(operands, context),
+        }
     }
 }

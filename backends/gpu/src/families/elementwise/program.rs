@@ -1,4 +1,4 @@
-//! `map`: a thread for each element interprets the program, which is among the kernel's parameters. So a new formula compiles
+//! `map`: a thread for each element or for four interprets the program, which is among the kernel's parameters. So a new formula compiles
 //! nothing. All tensors have the variant's dtype, but for one that may be bool; any other is staged.
 
 use polyop_handle::{Config, DType, Layout, MAX_RANK, Result, View};
@@ -12,8 +12,8 @@ use polyop_ops::{
 };
 
 use crate::{
-    Gpu, Kernel, Launch, LaunchConfig, Machine, Variant, kernel,
-    kernel::{Divisor, IndexArray, THREADS, codes},
+    Gpu, Kernel, Launch, LaunchConfig, Machine, Variant, Vectorization, kernel,
+    kernel::{Divisor, IndexArray, codes},
     parameters,
     patterns::{
         numbers::{Halves, NUMBERS},
@@ -25,6 +25,10 @@ use crate::{
 const MASK_SLOT: usize = MAX_TENSORS;
 const COORDINATE_SLOT: usize = MASK_SLOT + 1;
 const SLOTS: usize = (COORDINATE_SLOT + MAX_COORDINATES).next_multiple_of(4);
+
+/// The elements of a thread, where they divide the innermost dimension. The registers of a block take 24 KiB of shared memory then.
+const LANES: usize = 4;
+const THREADS: usize = 128;
 
 // The kernels' sources have these numbers too.
 const _: () = assert!(MASK_SLOT == 7 && MAX_REGISTERS == 12);
@@ -60,10 +64,12 @@ parameters! {
         strides: IndexArray<SLOTS>,
     }
 
-    /// The first `rank` axes are used, from the innermost outwards, and the first `count` instructions.
+    /// The first `rank` axes are used, from the innermost outwards, and the first `count` instructions. The first axis and `items`
+    /// count vectors, whose lanes are `lane_strides` apart.
     struct InterpretParams {
         axes: [ProgramAxis; MAX_RANK],
         instructions: [Instruction; MAX_INSTRUCTIONS],
+        lane_strides: IndexArray<SLOTS>,
         rank: usize,
         items: usize,
         count: usize,
@@ -94,10 +100,10 @@ kernel! {
 }
 
 pub(super) fn variants(machine: &Machine) -> Vec<Variant> {
-    machine
-        .single_lanes(&NUMBERS)
-        .map(|vectorization| interpret::Kernel { vectorization }.variant())
-        .collect()
+    let vectors = machine.float_vectors().filter(|it| it.lanes == LANES && !it.vector_access);
+    let variant =
+        |vectorization| Variant { threads: THREADS, ..interpret::Kernel { vectorization }.variant() };
+    machine.single_lanes(&NUMBERS).chain(vectors).map(variant).collect()
 }
 
 pub(super) struct Plan<G: Gpu> {
@@ -166,7 +172,15 @@ impl<G: Gpu> Operator<Map> for Plan<G> {
             strides[slot] = &coordinate.strides;
             index_bound = index_bound.max(Layout::new(leader.shape(), &coordinate.strides)?.extent().len());
         }
-        let space = Space::new(leader.shape(), leader.outermost_first().rev(), strides);
+        let tensors = Vec::from_iter(problem.inputs.iter().chain(&problem.updated).chain(&problem.outputs));
+        let (_, scalar) = single_lanes::<G>(&tensors, dtype, index_bound)?;
+        let mut space = Space::new(leader.shape(), leader.outermost_first().rev(), strides);
+        let inner = space.inner();
+        let has_vectors =
+            !scalar.wide_indices && dtype.accumulator() == DType::F32 && inner.size.is_multiple_of(LANES);
+        // Some tensors may be broadcast or strided, so the kernel decides for each whether a vector is one access.
+        let vectorization = Vectorization { lanes: if has_vectors { LANES } else { 1 }, ..scalar };
+        space.count_vectors(vectorization.lanes);
         let axis = |index: usize| {
             let dim = space.dims[index.min(space.dims.len() - 1)];
             ProgramAxis { size: Divisor(dim.size), strides: IndexArray(dim.strides) }
@@ -177,15 +191,13 @@ impl<G: Gpu> Operator<Map> for Plan<G> {
         let params = InterpretParams {
             axes: std::array::from_fn(axis),
             instructions,
+            lane_strides: IndexArray(inner.strides),
             rank: space.dims.len(),
-            items: leader.len(),
+            items: space.items(),
             count,
         };
 
-        let tensors = Vec::from_iter(problem.inputs.iter().chain(&problem.updated).chain(&problem.outputs));
-        let (_, vectorization) = single_lanes::<G>(&tensors, dtype, index_bound)?;
-        let config =
-            LaunchConfig { blocks: leader.len().div_ceil(THREADS), threads: THREADS, shared_bytes: 0 };
+        let config = LaunchConfig::new(params.items.div_ceil(THREADS), THREADS);
         let only_read = slots[..problem.inputs.len()].iter().map(|slot| 1 << slot).sum();
         Ok(Self {
             launch: Launch::only_reading(

@@ -1,43 +1,48 @@
-//! `embedding`: a gather of rows, with a thread for each element of the result.
+//! `embedding`: a gather of rows, with a thread for each vector of the result.
+//!
+//! A table that spans more than the device can bind takes a launch for each range of its rows.
 
-use polyop_handle::{Config, Result};
+use std::ops::Range;
+
+use polyop_handle::{Config, DType, Result};
 use polyop_ops::{Context, Operator, ops};
 
 use crate::{
     Gpu, Kernel, Launch, Machine, Variant, kernel,
-    kernel::Divisor,
+    kernel::{Divisor, THREADS},
     launch::LAUNCH_HEAP_BYTES,
     parameters,
-    patterns::per_element::{per_element, strides},
+    patterns::per_element::{single_lanes, strides},
+    pieces::{can_be_cut, max_span},
 };
 
 parameters! {
-    /// The weight is `rows × features`, and the result has `elements` elements.
+    /// The bound part of the table has `rows` rows, from `first_row` on. The result has `vectors` vectors.
     struct EmbeddingParams {
-        elements: usize,
+        vectors: usize,
+        first_row: usize,
         rows: usize,
-        features: Divisor,
+        vectors_per_row: Divisor,
         row_stride: isize,
         feature_stride: isize,
     }
 }
 
 kernel! {
-    /// An index that is out of range gives zeros.
+    /// The launch that has row 0 writes zeros for all indices outside its rows. The other launches skip those.
     mod embedding in indexing {
         params: EmbeddingParams,
-        tensors { weight: In<Elements>, indices: In<Indices>, out: Out<Elements>, }
+        tensors { weight: In<Vectors>, indices: In<Indices>, out: Out<Vectors>, }
     }
 }
 
 pub(super) fn variants(machine: &Machine) -> Vec<Variant> {
-    machine
-        .scalar_vectorizations()
-        .map(|vectorization| embedding::Kernel { vectorization }.variant())
-        .collect()
+    let all = machine.vectorizations(DType::FLOATS).into_iter();
+    all.map(|vectorization| embedding::Kernel { vectorization }.variant()).collect()
 }
 
-pub(super) struct Embedding<G: Gpu>(Launch<G, embedding::Kernel>);
+/// Each launch, with the rows that it binds.
+pub(super) struct Embedding<G: Gpu>(Vec<(Range<usize>, Launch<G, embedding::Kernel>)>);
 
 impl<G: Gpu> Operator<ops::Embedding> for Embedding<G> {
     fn make(problem: &mut ops::embedding::Problem, _: &Config) -> Result<Self> {
@@ -46,23 +51,53 @@ impl<G: Gpu> Operator<ops::Embedding> for Embedding<G> {
         indices.require_indices();
         let ([rows, features], [row_stride, feature_stride]) =
             (weight.sizes("rows × features")?, strides(weight));
-        let params = EmbeddingParams {
-            elements: out.len(),
-            rows,
-            features: Divisor(features),
-            row_stride,
-            feature_stride,
+        let max_bytes = max_span(G::machine(out.device())?.max_tensor_bytes);
+        let row_bytes = row_stride.unsigned_abs().max(features) * weight.dtype().size_in_bytes();
+        let is_whole = weight.extent_in_bytes().len() <= max_bytes
+            || feature_stride != 1
+            || !can_be_cut(weight, max_bytes);
+        let rows_per_launch = if is_whole { rows } else { max_bytes / row_bytes }.max(1);
+
+        let launch = |first_row: usize| {
+            let bound = first_row..rows.min(first_row + rows_per_launch);
+            let part = weight.slice(0, bound.clone(), 1)?;
+            let (machine, scalar) = single_lanes::<G>(&[out, &part, indices], out.dtype(), rows)?;
+            let mut vectorization =
+                if scalar.wide_indices { scalar } else { machine.vectorization(out.dtype(), features, 0)? };
+            let lanes = vectorization.lanes;
+            vectorization.vector_access &= feature_stride == 1 && row_stride % lanes as isize == 0;
+            let vectors = out.len() / lanes;
+            let vectors_per_row = Divisor(features / lanes);
+            let params = EmbeddingParams {
+                vectors,
+                first_row,
+                rows: bound.len(),
+                vectors_per_row,
+                row_stride,
+                feature_stride,
+            };
+            Ok((
+                bound,
+                Launch::new(
+                    out.device(),
+                    embedding::Kernel { vectorization },
+                    vectors.div_ceil(THREADS),
+                    &params,
+                )?,
+            ))
         };
-        let kernel = |vectorization| embedding::Kernel { vectorization };
-        per_element(&[out, weight, indices], out.len(), rows, kernel, &params).map(Self)
+        (0..rows.max(1)).step_by(rows_per_launch).map(launch).collect::<Result<_>>().map(Self)
     }
 
     fn heap_size_in_bytes(&self) -> usize {
-        LAUNCH_HEAP_BYTES
+        size_of_val(&*self.0) + self.0.len() * LAUNCH_HEAP_BYTES
     }
 
     fn call(&self, operands: ops::embedding::Operands<'_>, context: Context<'_>) -> Result<()> {
         let ops::embedding::Operands { weight, indices, ref out, .. } = operands;
-        self.0.run(context.stream, &embedding::Arguments { weight, indices, out: out.view() })
+        self.0.iter().try_for_each(|(rows, launch)| {
+            let weight = weight.slice(0, rows.clone(), 1)?;
+            launch.run(context.stream, &embedding::Arguments { weight, indices, out: out.view() })
+        })
     }
 }

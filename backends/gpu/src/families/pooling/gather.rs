@@ -12,7 +12,7 @@ use super::kernels::{
     MergeWindowParams, PoolAxis, PoolParams, PoolStrides, Reduction, merge_window_splits, merging, pool,
 };
 use crate::{
-    Gpu, Launch, Machine,
+    Gpu, Launch, LaunchConfig, Machine,
     kernel::{Divisor, THREADS},
     patterns::Teams,
 };
@@ -95,7 +95,7 @@ fn pool_axes(axes: [Axis; 3], sources: [usize; 3], threads: usize) -> [PoolAxis;
 }
 
 /// The divisor of every window, if they all have the same.
-fn common_divisor(geometry: &Geometry, axes: &[Axis; 3]) -> Option<f64> {
+pub(super) fn common_divisor(geometry: &Geometry, axes: &[Axis; 3]) -> Option<f64> {
     let along = |axis: &Axis| {
         // Only the windows at the ends can be clipped.
         let is_full = |index| geometry.count(&axis.window(index)) == axis.kernel;
@@ -200,6 +200,9 @@ impl<G: Gpu> Gather<G> {
             results,
             counts_padding: geometry.algorithm == PoolingAlgorithm::AvgIncludePadding,
         };
+        let sources_per_thread = sources.iter().product::<usize>() / (teams.size() * splits);
+        let config = LaunchConfig::new(blocks_per_split * splits, THREADS)
+            .with_operations_per_thread(sources_per_thread * lanes * images_per_item);
         let device = input.device();
         let merge = || {
             let params = MergeWindowParams { results, splits };
@@ -208,12 +211,7 @@ impl<G: Gpu> Gather<G> {
         let partial_bytes =
             |size: usize| if splits > 1 { (size * results * splits).next_multiple_of(16) } else { 0 };
         Ok(Self {
-            pool: Launch::new(
-                device,
-                pool::Kernel { vectorization, reduction },
-                blocks_per_split * splits,
-                &params,
-            )?,
+            pool: Launch::with_config(device, pool::Kernel { vectorization, reduction }, config, &params)?,
             merge: (splits > 1).then(merge).transpose()?,
             partial_value_bytes: partial_bytes(input.dtype().accumulator().size_in_bytes()),
             partial_index_bytes: if reduction == Reduction::Argmax {

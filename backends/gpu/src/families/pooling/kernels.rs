@@ -130,7 +130,7 @@ pub(super) fn merging(vectorization: Vectorization, reduction: Reduction) -> mer
     merge_window_splits::Kernel { vectorization: vectorization.scalar(), reduction }
 }
 
-pub(crate) fn variants(machine: &Machine) -> Vec<Variant> {
+pub(super) fn variants(machine: &Machine) -> Vec<Variant> {
     let mut all = Vec::new();
     for vectorization in machine.vectorizations(DType::FLOATS) {
         for reduction in Reduction::ALL {

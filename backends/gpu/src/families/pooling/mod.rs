@@ -1,22 +1,24 @@
 //! Pooling and its gradients, all as one gather, so that nothing is scattered and no atomics are needed.
 //!
 //! Each result is reduced from a box of sources. Forward, those are the taps of a window. Backward, they are the windows that
-//! cover a pixel of the input.
+//! cover a pixel of the input. Only small windows in NCHW have a kernel of their own, in `rows`.
 
 mod gather;
 mod kernels;
+mod rows;
 
 use gather::{Gather, GatherTensors};
 use kernels::Reduction;
-pub(super) use kernels::variants;
 use polyop_handle::{Config, DType, Error, Layout, Result, View, ViewMut};
 use polyop_ops::{
     Context, Operand, Operator, ops,
     pooling::{Geometry, PoolingAlgorithm},
 };
 
+use rows::pool_rows;
+
 use crate::{
-    Gpu, Machine,
+    Gpu, Launch, Machine, Variant,
     launch::{LAUNCH_HEAP_BYTES, machine_for},
 };
 
@@ -26,6 +28,10 @@ implement! {
     ops::AdaptivePooling => Forward<G>,
     ops::PoolingBackward => Backward<G>,
     ops::AdaptivePoolingBackward => Backward<G>,
+}
+
+pub(super) fn variants(machine: &Machine) -> Vec<Variant> {
+    [kernels::variants(machine), rows::variants(machine)].concat()
 }
 
 /// The layouts of the input and of the output, as the kernels take them. Refuses what the device can't.
@@ -47,7 +53,10 @@ fn layouts<G: Gpu>(
     Ok((machine_for::<G>(&tensors[..2 + usize::from(with_indices)])?, layouts))
 }
 
-struct Forward<G: Gpu>(Gather<G>);
+enum Forward<G: Gpu> {
+    Gather(Box<Gather<G>>),
+    Rows(Launch<G, pool_rows::Kernel>),
+}
 
 impl<G: Gpu> Forward<G> {
     fn new(
@@ -64,7 +73,11 @@ impl<G: Gpu> Forward<G> {
         };
         input.require_layout(input_layout);
         [out].into_iter().chain(indices).for_each(|tensor| tensor.require_layout(output_layout));
-        Gather::new(&machine, reduction, geometry, &input.with_layout(input_layout)).map(Self)
+        let input = input.with_layout(input_layout);
+        match rows::plan(&machine, reduction, geometry, &input) {
+            Some(launch) => launch.map(Self::Rows),
+            None => Ok(Self::Gather(Box::new(Gather::new(&machine, reduction, geometry, &input)?))),
+        }
     }
 }
 
@@ -76,19 +89,23 @@ macro_rules! forward {
             }
 
             fn workspace_size_in_bytes(&self) -> usize {
-                self.0.workspace_size_in_bytes()
+                if let Self::Gather(gather) = self { gather.workspace_size_in_bytes() } else { 0 }
             }
 
             fn heap_size_in_bytes(&self) -> usize {
-                2 * LAUNCH_HEAP_BYTES
+                size_of::<Gather<G>>() + 2 * LAUNCH_HEAP_BYTES
             }
 
             #[allow(unused_mut, reason = "one has no indices")]
             fn call(&self, mut $args: ops::$module::Operands<'_>, context: Context<'_>) -> Result<()> {
                 let indices: Option<&mut ViewMut<'_>> = $indices;
                 let indices = indices.map(|indices| indices.view());
-                let tensors = GatherTensors { source: $args.input, argmax: None, result: Some($args.out.view()), indices };
-                self.0.run(context.stream, tensors, context.workspace.view())
+                let (input, out) = ($args.input, $args.out.view());
+                let tensors = GatherTensors { source: input, argmax: None, result: Some(out), indices };
+                match self {
+                    Self::Gather(gather) => gather.run(context.stream, tensors, context.workspace.view()),
+                    Self::Rows(launch) => launch.run(context.stream, &pool_rows::Arguments { input, out }),
+                }
             }
         }
     )*};

@@ -36,7 +36,8 @@ const PARTIAL_WORDS: usize = 4;
 
 parameters! {
     /// `dims` has the `results`, with their offsets in the input and in both outputs, and `reduced` the elements of each. Of those
-    /// `count` elements, or in the second launch partial results, each of the `splits` has `per_split`.
+    /// `count` elements, or in the second launch partial results, each of the `splits` has `per_split`. With several lanes, all
+    /// of these count vectors.
     struct ReduceParams {
         teams: Teams,
         dims: Dims,
@@ -55,7 +56,7 @@ kernel! {
     mod reduce_axes in reduction {
         params: ReduceParams,
         tensors {
-            input: Option<In<Elements>>,
+            input: Option<In<Vectors>>,
             partials: Option<Out<Indices>>,
             out: Option<Out<Reals>>,
             mean: Option<Out<Reals>>,
@@ -67,6 +68,7 @@ kernel! {
 pub(super) fn variants(machine: &Machine) -> Vec<Variant> {
     machine
         .single_lanes(&NUMBERS)
+        .chain(machine.float_vectors())
         .map(|vectorization| reduce_axes::Kernel { vectorization }.variant())
         .collect()
 }
@@ -90,10 +92,21 @@ impl<G: Gpu> Operator<ReduceAxes> for Plan<G> {
         tensors
             .filter(|(tensor, dtype)| tensor.dtype() != *dtype)
             .for_each(|(tensor, dtype)| tensor.require_dtype(dtype));
-        let (input, ReductionSpaces { kept, reduced }) = (&problem.input, ReductionSpaces::of(problem));
-        let (results, count) = (kept.items(), reduced.items());
+        let (input, ReductionSpaces { kept, mut reduced }) = (&problem.input, ReductionSpaces::of(problem));
         let tensors = Vec::from_iter([input, &problem.out].into_iter().chain(&problem.second));
-        let (machine, vectorization) = single_lanes::<G>(&tensors, dtype, input.len())?;
+        let (machine, scalar) = single_lanes::<G>(&tensors, dtype, input.len())?;
+        let has_vectors = |lanes: usize| {
+            let mut outer = kept
+                .dims
+                .iter()
+                .map(|dim| dim.strides[0])
+                .chain(reduced.dims[1..].iter().map(|dim| dim.strides[0]));
+            let (inner, is_aligned) = (reduced.inner(), outer.all(|stride| stride % lanes as isize == 0));
+            !scalar.wide_indices && inner.strides[0] == 1 && inner.size.is_multiple_of(lanes) && is_aligned
+        };
+        let vectorization = machine.vectors(dtype, 0).find(|it| has_vectors(it.lanes)).unwrap_or(scalar);
+        reduced.count_vectors(vectorization.lanes);
+        let (results, count) = (kept.items(), reduced.items());
 
         let are_results_adjacent =
             count == 1 || kept.inner().strides[0].unsigned_abs() < reduced.inner().strides[0].unsigned_abs();
@@ -104,7 +117,7 @@ impl<G: Gpu> Operator<ReduceAxes> for Plan<G> {
         let filling_splits = machine.resident_blocks.div_ceil(results.div_ceil(teams.per_block()));
         let per_thread = count
             .div_ceil(filling_splits * teams.size())
-            .clamp(MIN_SPLIT_THREAD_ELEMENTS, MAX_THREAD_ELEMENTS);
+            .clamp(MIN_SPLIT_THREAD_ELEMENTS, MAX_THREAD_ELEMENTS / vectorization.lanes);
         let (per_split, splits) = (per_thread * teams.size(), count.div_ceil(per_thread * teams.size()));
         let divisor = Halves::new(Number::Float(problem.divisor), dtype);
         let params = ReduceParams {

@@ -10,17 +10,17 @@ fn merge_key_splits() {
     let index = global_thread() / features;
 
     var maximum = LOWEST;
-    var sum = 0.0;
-    var accumulator = 0.0;
+    var sum = vec4f();
+    var accumulator = vec4f();
     for (var split = 0u; split < args.params.splits; split++) {
         let partials = partials_offset(index, split);
-        let split_maximum = read_partials(partials + features, 0u).x;
+        let split_maximum = read_partials(partials + features, 0u);
         let new_maximum = max(maximum, split_maximum);
-        let rescale = softmax_weight(maximum, new_maximum);
-        let weight = softmax_weight(split_maximum, new_maximum);
+        let rescale = relative_exponential(maximum, new_maximum);
+        let weight = relative_exponential(split_maximum, new_maximum);
         maximum = new_maximum;
-        sum = sum * rescale + weight * read_partials(partials + features + 1u, 0u).x;
-        accumulator = accumulator * rescale + weight * read_partials(partials + feature, 0u).x;
+        sum = sum * rescale + weight * read_partials(partials + features + 1u, 0u);
+        accumulator = accumulator * rescale + weight * read_partials(partials + feature, 0u);
     }
-    write_normalized(query_at(index).out + feature, accumulator, sum);
+    write_out(query_at(index).out + feature, 0u, accumulator * softmax_normalizer(sum));
 }

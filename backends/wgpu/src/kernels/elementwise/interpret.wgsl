@@ -1,13 +1,14 @@
-// Interprets a `map` program, with a thread for each element. All threads take the same branches.
+// Interprets a `map` program, with a thread for each vector. All threads take the same branches.
 // include elementwise/opcodes.wgsl
 
 const DTYPE = slot0_DTYPE;
 const REGISTERS = 12u;
 const MASK_SLOT = 7u;
 
-var<private> registers: array<vec2u, REGISTERS>;
+// A number for each lane. Lanes are indexed at run time too, so that the shader has one copy of each function.
+var<private> registers: array<array<vec2u, LANES>, REGISTERS>;
 
-// The offset of an element in the tensor or the coordinate that has `slot`.
+// The offset of a vector in the tensor or the coordinate that has `slot`.
 fn offset_in(slot: u32, item: u32) -> u32 {
     var rest = item;
     var offset = 0u;
@@ -24,68 +25,68 @@ fn half_of(words: vec4u, index: u32) -> vec2u {
     return select(words.xy, words.zw, index % 2u == 1u);
 }
 
-fn value_of(source: u32) -> vec2u {
+fn value_of(source: u32, lane: u32) -> vec2u {
     if source < REGISTERS {
-        return registers[source];
+        return registers[source][lane];
     }
     return half_of(args.uniforms[(source - REGISTERS) / 2u], source - REGISTERS);
 }
 
-fn load_slot(slot: u32, offset: u32) -> Bits {
+// The elements as they are stored.
+fn load_slot(slot: u32, offset: u32, stride: u32) -> Bits {
     switch slot {
         case 0u: {
-            return load_slot0(offset, 0u);
+            return load_slot0(offset, stride);
         }
         case 1u: {
-            return load_slot1(offset, 0u);
+            return load_slot1(offset, stride);
         }
         case 2u: {
-            return load_slot2(offset, 0u);
+            return load_slot2(offset, stride);
         }
         case 3u: {
-            return load_slot3(offset, 0u);
+            return load_slot3(offset, stride);
         }
         case 4u: {
-            return load_slot4(offset, 0u);
+            return load_slot4(offset, stride);
         }
         case 5u: {
-            return load_slot5(offset, 0u);
+            return load_slot5(offset, stride);
         }
         case 6u: {
-            return load_slot6(offset, 0u);
+            return load_slot6(offset, stride);
         }
         default: {
-            return narrowed(of_flag(load_mask(offset, 0u).low.x != 0u));
+            return load_mask(offset, stride);
         }
     }
 }
 
-fn store_slot(slot: u32, offset: u32, number: vec2u) {
-    let bits = narrowed(number);
+fn store_slot(slot: u32, offset: u32, stride: u32, bits: Bits) {
     switch slot {
         case 0u: {
-            store_slot0(offset, 0u, bits);
+            store_slot0(offset, stride, bits);
         }
         case 1u: {
-            store_slot1(offset, 0u, bits);
+            store_slot1(offset, stride, bits);
         }
         case 2u: {
-            store_slot2(offset, 0u, bits);
+            store_slot2(offset, stride, bits);
         }
         case 3u: {
-            store_slot3(offset, 0u, bits);
+            store_slot3(offset, stride, bits);
         }
         case 4u: {
-            store_slot4(offset, 0u, bits);
+            store_slot4(offset, stride, bits);
         }
         case 5u: {
-            store_slot5(offset, 0u, bits);
+            store_slot5(offset, stride, bits);
         }
         case 6u: {
-            store_slot6(offset, 0u, bits);
+            store_slot6(offset, stride, bits);
         }
         default: {
-            store_mask(offset, 0u, bits_of(vec2(u32(is_nonzero(number)), 0u)));
+            store_mask(offset, stride, bits);
         }
     }
 }
@@ -108,18 +109,36 @@ fn interpret() {
     for (var position = 0u; position < args.params.count; position++) {
         let instruction = args.params.instructions[position];
         let sources = (vec3(instruction.sources) >> vec3(0u, 8u, 16u)) & vec3(0xffu);
-        if instruction.kind == STEP_COMPUTE {
-            registers[instruction.result] = compute(instruction.opcode, value_of(sources.x), value_of(sources.y), value_of(sources.z));
-            continue;
-        }
         let slot = select(sources.x, instruction.result, instruction.kind == STEP_STORE);
-        let offset = offset_in(slot, item);
+        var offset = 0u;
+        var stride = 0u;
+        if instruction.kind != STEP_COMPUTE {
+            offset = offset_in(slot, item);
+            stride = args.params.lane_strides[slot / 4u][slot % 4u];
+        }
+        var elements = Bits();
+        if instruction.kind == STEP_LOAD {
+            elements = load_slot(slot, offset, stride);
+        }
+        for (var lane = args.zero; lane < LANES; lane++) {
+            var number: vec2u;
+            if instruction.kind == STEP_COMPUTE {
+                number = compute(instruction.opcode, value_of(sources.x, lane), value_of(sources.y, lane), value_of(sources.z, lane));
+            } else if instruction.kind == STEP_LOAD {
+                number = select(widened(in_lane(elements, lane)), of_flag(elements.low[lane] != 0u), slot == MASK_SLOT);
+            } else if instruction.kind == STEP_STORE {
+                let value = value_of(sources.x, lane);
+                let words = select(words_of(narrowed(value)), vec2(u32(is_nonzero(value)), 0u), slot == MASK_SLOT);
+                elements.low[lane] = words.x;
+                elements.high[lane] = words.y;
+                continue;
+            } else {
+                number = coordinate_in(slot, offset + lane * stride, instruction.kind == STEP_RANDOM);
+            }
+            registers[instruction.result][lane] = number;
+        }
         if instruction.kind == STEP_STORE {
-            store_slot(slot, offset, value_of(sources.x));
-        } else if instruction.kind == STEP_LOAD {
-            registers[instruction.result] = widened(load_slot(slot, offset));
-        } else {
-            registers[instruction.result] = coordinate_in(slot, offset, instruction.kind == STEP_RANDOM);
+            store_slot(slot, offset, stride, elements);
         }
     }
 }

@@ -12,9 +12,9 @@ fn main(
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) index: u32,
 ) {
-    block = id.y * grid.x + id.x;
+    block = args.first_block + id.y * grid.x + id.x;
     thread = index;
-    if id.y * grid.x + id.x < args.blocks {
+    if args.first_block + id.y * grid.x + id.x < args.end_block {
         $();
     }
 }

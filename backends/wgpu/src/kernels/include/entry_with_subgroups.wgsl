@@ -19,10 +19,10 @@ fn main(
 ) {
     // Nothing promises how invocations fall into subgroups, so threads are numbered by those, if they are all full.
     let are_full = subgroups * size == THREADS;
-    block = id.y * grid.x + id.x;
+    block = args.first_block + id.y * grid.x + id.x;
     thread = select(index, subgroup * size + lane, are_full);
     subgroup_bits = select(0u, firstTrailingBit(size), are_full);
-    if id.y * grid.x + id.x < args.blocks {
+    if args.first_block + id.y * grid.x + id.x < args.end_block {
         $();
     }
 }

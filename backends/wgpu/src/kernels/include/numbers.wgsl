@@ -23,6 +23,11 @@ fn bits_of(words: vec2u) -> Bits {
     return Bits(words.xxxx, words.yyyy);
 }
 
+// One lane of several, as the first.
+fn in_lane(elements: Bits, lane: u32) -> Bits {
+    return bits_of(vec2(elements.low[lane], elements.high[lane]));
+}
+
 // An element as a number, and back.
 fn widened(element: Bits) -> vec2u {
     return select(of_float(decode(element.low, DTYPE).x), words_of(element), IS_INTEGER);

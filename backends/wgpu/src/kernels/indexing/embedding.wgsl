@@ -1,16 +1,17 @@
-// A gather of rows, with a thread for each element of the result. An index that is out of range gives zeros.
+// A gather of rows, with a thread for each vector of the result. An index that is out of range gives zeros.
 
 fn embedding() {
     let params = args.params;
-    let element = global_thread();
-    if element >= params.elements {
+    let vector = global_thread();
+    if vector >= params.vectors {
         return;
     }
-    let words = load_indices(element / params.features, 0u);
-    let row = words.low.x;
-    var bits = Bits();
+    let words = load_indices(vector / params.vectors_per_row, 0u);
+    let row = words.low.x - params.first_row;
     if words.high.x == 0u && row < params.rows {
-        bits = load_weight(row * params.row_stride + element % params.features * params.feature_stride, 0u);
+        let feature = vector % params.vectors_per_row * LANES;
+        store_out(vector * LANES, 1u, load_weight(row * params.row_stride + feature * params.feature_stride, params.feature_stride));
+    } else if params.first_row == 0u {
+        store_out(vector * LANES, 1u, Bits());
     }
-    store_out(element, 0u, bits);
 }

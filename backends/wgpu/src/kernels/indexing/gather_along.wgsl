@@ -1,4 +1,4 @@
-// A gather along one axis, with a thread for each element of the result. An index that is out of range gives zero.
+// A gather along one axis, with a thread for each vector of the result. An index that is out of range gives zero.
 // include include/dims.wgsl
 
 fn gather_along() {
@@ -10,7 +10,7 @@ fn gather_along() {
     let index = load_indices(offsets.y, 0u);
     var bits = Bits();
     if index.high.x == 0u && index.low.x < args.params.size {
-        bits = load_source(offsets.x + index.low.x * args.params.stride, 0u);
+        bits = load_source(offsets.x + index.low.x * args.params.stride, 1u);
     }
-    store_out(offsets.z, 0u, bits);
+    store_out(offsets.z, 1u, bits);
 }

@@ -1,5 +1,5 @@
 // Layer or RMS norm with the addition before it, with a team for each row. A thread stores its vectors of the sum, and reads the same
-// ones back from the cache, first for Welford's moments and then to normalize them.
+// ones back from the cache, as they were rounded. It then goes on as `layer_norm` does.
 // include normalization/normalize.wgsl
 
 fn add_layer_norm() {

@@ -1,5 +1,6 @@
 // The moments of a thread's vectors.
 // include include/horizontal.wgsl
+// include include/two_passes.wgsl
 // include normalization/welford.wgsl
 
 fn m2_of(values: array<vec4f, UNROLL>, valid: vec4<bool>, mean: vec4f, scale: f32) -> vec4f {
@@ -17,10 +18,7 @@ fn moments_of(slice: ThreadSlice, is_centered: bool) -> Partial {
     var total = Partial();
     for (var vector = slice.first; vector < slice.end; vector += UNROLL * team_size()) {
         let batch = batch_at(slice, vector);
-        var values: array<vec4f, UNROLL>;
-        for (var k = 0u; k < UNROLL; k++) {
-            values[k] = read_x(batch.offsets[k], 1u);
-        }
+        var values = read_batch(slice, batch);
         // The first center is a sample, and later ones are the mean so far.
         let center = select(total.center, values[0], is_finite(values[0]) & vec4(is_centered && total.count == 0.0));
         var sum = vec4f();

@@ -16,7 +16,7 @@ fn normalize_segment(slice: ThreadSlice, total: Partial) -> Statistics {
     for (var vector = slice.first; vector < slice.end; vector += team_size()) {
         let offset = offset_at(slice, vector);
         let affine = affine_at(offset);
-        let normalized = rounded(read_x(offset, 1u) - total.center) * statistics.invstd - correction;
+        let normalized = rounded(read_again(offset) - total.center) * statistics.invstd - correction;
         write_y(offset, 1u, activate(normalized * affine.gamma + affine.beta));
     }
     return statistics;

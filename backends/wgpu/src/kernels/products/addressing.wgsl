@@ -27,6 +27,7 @@ fn advance(base: Position, mode: GemmMode, count: u32) -> Position {
     to.z += pixels[0];
     to.y += pixels[1];
     to.x += pixels[2];
+    to.pixel += count * mode.pixel;
     return to;
 }
 
@@ -40,6 +41,43 @@ fn position_of(list: u32, index: u32, base: Position) -> Position {
         rest /= mode.size;
     }
     return position;
+}
+
+// Whether the packed coordinates `pixel` lie inside the input. `Bounds` in Rust describes them.
+fn is_inside(pixel: u32) -> bool {
+    return ((~pixel | (pixel - args.params.bounds.packed)) & args.params.bounds.guards) == 0u;
+}
+
+// One tile of the output, and its split of K.
+struct OutputTile {
+    batch: u32,
+    split: u32,
+    first_m: u32,
+    first_n: u32,
+    first_k: u32,
+    end_k: u32,
+    // The position of its first column, in row 0 of the whole matrix.
+    origin: Position,
+}
+
+// `index` counts the tiles along N fastest, then along M, then the splits, and then the batch.
+fn output_tile(index: u32, rows: u32, columns: u32) -> OutputTile {
+    let params = &args.params;
+    let matrix = index / (params.m_tiles * params.n_tiles);
+    var tile: OutputTile;
+    tile.batch = matrix / params.splits;
+    tile.split = matrix % params.splits;
+    tile.first_m = index / params.n_tiles % params.m_tiles * rows;
+    tile.first_n = index % params.n_tiles * columns;
+    tile.first_k = tile.split * params.split_length;
+    tile.end_k = min(params.k, tile.first_k + params.split_length);
+    tile.origin = advance(position_of(OUTER_MODES, tile.batch, params.origin), params.n_mode, tile.first_n);
+    return tile;
+}
+
+// The position of the first column in a row of `tile`. Rows beyond M repeat the last one, so all can be loaded.
+fn row_of(tile: OutputTile, row: u32) -> Position {
+    return position_of(M_MODES, min(tile.first_m + row, args.params.m - 1u), tile.origin);
 }
 
 // The pixel of an element of A, and then its offset.

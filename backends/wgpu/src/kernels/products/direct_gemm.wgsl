@@ -1,6 +1,5 @@
-// A GEMM without tiling, for depthwise convolution and other thin products. A thread has one result. With split-K it has every
+// A GEMM without tiling, for thin products in any layout. A thread has one result. With split-K it has every
 // `splits`-th k of that result, and leaves its sum for `merge_split_k`.
-// include products/addressing.wgsl
 // include products/epilogue.wgsl
 
 fn direct_gemm() {
@@ -27,6 +26,6 @@ fn direct_gemm() {
     if params.splits > 1u {
         write_partials(split * params.results + result, 0u, vec4(sum));
     } else {
-        epilogue(sum, origin);
+        epilogue(vec4(sum), origin, false);
     }
 }

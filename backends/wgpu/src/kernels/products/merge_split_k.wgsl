@@ -1,5 +1,4 @@
 // The second pass of split-K: a thread sums the splits of one result in order, and applies the epilogue.
-// include products/addressing.wgsl
 // include products/epilogue.wgsl
 
 fn merge_split_k() {
@@ -12,5 +11,5 @@ fn merge_split_k() {
     for (var split = 0u; split < params.splits; split++) {
         sum += read_partials(split * params.results + result, 0u).x;
     }
-    epilogue(sum, position_of(OUTER_MODES, result, params.origin));
+    epilogue(vec4(sum), position_of(OUTER_MODES, result, params.origin), false);
 }

@@ -8,7 +8,7 @@
 //     the epilogue, a slab at a time                         through workgroup memory, so that the stores coalesce
 //
 // An element of A is at the sum of its row's position and its k's. Both are tabulated, so the gather divides nothing.
-// include products/addressing.wgsl
+// include include/uniform.wgsl
 // include products/epilogue.wgsl
 
 const TILE_M = 128u;
@@ -22,11 +22,8 @@ const B_PITCH = TILE_N + 1u;
 var<workgroup> a_tile: array<f32, TILE_K * A_PITCH>;
 var<workgroup> b_tile: array<f32, TILE_K * B_PITCH>;
 var<workgroup> a_of_row: array<vec4u, TILE_M>;
-var<workgroup> out_of_row: array<u32, TILE_M>;
-var<workgroup> residual_of_row: array<u32, TILE_M>;
 var<workgroup> a_of_k: array<vec4u, TILE_K>;
 var<workgroup> b_of_k: array<u32, TILE_K>;
-var<workgroup> uniform_block: u32;
 
 // The row and the column of an item of a tile. Adjacent items have adjacent columns if `is_row_major`, and otherwise adjacent rows.
 fn in_tile(item: u32, rows: u32, columns: u32, is_row_major: bool) -> vec2u {
@@ -61,34 +58,22 @@ fn gather_tiles(size: vec2u, depth: u32) {
 // A `vec2u` is a row and a column.
 fn tiled_gemm() {
     let params = &args.params;
-    // Barriers stand in loops whose length depends on the index, so the compiler must know that it is uniform.
-    if thread == 0u {
-        uniform_block = block;
-    }
-    let index = workgroupUniformLoad(&uniform_block);
-    let tiles = vec2(params.m_tiles, params.n_tiles);
-    let corner = vec2(index / tiles.y, index) % tiles * vec2(TILE_M, TILE_N);
-    let split = index / (tiles.x * tiles.y) % params.splits;
-    let batch = index / (tiles.x * tiles.y) / params.splits;
-    let size = vec2(params.m, params.n_mode.size) - corner;
-    let origin = advance(position_of(OUTER_MODES, batch, params.origin), params.n_mode, corner.y);
+    let tile = output_tile(as_uniform(block), TILE_M, TILE_N);
+    let size = vec2(params.m - tile.first_m, params.n_mode.size - tile.first_n);
     if thread < min(TILE_M, size.x) {
-        let row = position_of(M_MODES, corner.x + thread, origin);
-        a_of_row[thread] = in_a(row);
-        out_of_row[thread] = row.out;
-        residual_of_row[thread] = row.residual;
+        a_of_row[thread] = in_a(row_of(tile, thread));
     }
 
     let own = vec2(thread / 16u * 2u, thread % 16u * 4u);
     // The accumulators of slabs 0 and 1, and of slabs 2 and 3.
     var upper = mat4x4f();
     var lower = mat4x4f();
-    let end_k = min(params.k, (split + 1u) * params.split_length);
-    for (var first_k = split * params.split_length; first_k < end_k; first_k += TILE_K) {
+    let end_k = tile.end_k;
+    for (var first_k = tile.first_k; first_k < end_k; first_k += TILE_K) {
         if thread < min(TILE_K, end_k - first_k) {
             let k = position_of(K_MODES, first_k + thread, Position());
             a_of_k[thread] = in_a(k);
-            b_of_k[thread] = origin.b + k.b;
+            b_of_k[thread] = tile.origin.b + k.b;
         }
         workgroupBarrier();
         gather_tiles(size, end_k - first_k);
@@ -112,17 +97,7 @@ fn tiled_gemm() {
         workgroupBarrier();
         for (var item = thread; item < SLAB_M * TILE_N; item += THREADS) {
             let in_slab = in_tile(item, SLAB_M, TILE_N, params.out_is_m_major == 0u || params.splits > 1u);
-            let sum = a_tile[in_slab.x * B_PITCH + in_slab.y];
-            let at = in_slab + vec2(slab * SLAB_M, 0u);
-            if all(at < size) && params.splits > 1u {
-                let result = (batch * params.m + corner.x + at.x) * params.n_mode.size + corner.y + at.y;
-                write_partials(split * params.results + result, 0u, vec4(sum));
-            } else if all(at < size) {
-                var row = origin;
-                row.out = out_of_row[at.x];
-                row.residual = residual_of_row[at.x];
-                epilogue(sum, advance(row, params.n_mode, at.y));
-            }
+            store_sums(tile, slab * SLAB_M + in_slab.x, in_slab.y, vec4(a_tile[in_slab.x * B_PITCH + in_slab.y]));
         }
     }
 }

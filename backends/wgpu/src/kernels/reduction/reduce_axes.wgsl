@@ -1,4 +1,4 @@
-// A team of threads reduces one split of one result's elements. Its ranks take the elements in turn, each into a partial result
+// A team of threads reduces one split of one result's elements. Its ranks take the vectors in turn, each into a partial result
 // of its own, and those are then merged in a tree.
 // include include/dims.wgsl
 // include include/math.wgsl
@@ -97,7 +97,7 @@ fn result_of(total: Partial) -> vec2u {
     return total.value;
 }
 
-// The offset in the input of one of a result's elements.
+// The offset in the input of one of a result's vectors.
 fn reduced_offset(index: u32) -> u32 {
     var rest = index;
     var offset = 0u;
@@ -118,14 +118,18 @@ fn reduce_axes() {
     var own = Partial();
     let end = select(0u, min(args.params.count, (split + 1u) * args.params.per_split), has_work);
     for (var index = split * args.params.per_split + team_rank(); index < end; index += team_size()) {
-        var next: Partial;
+        var elements = Bits();
         if has_input() {
-            next = partial_of(widened(load_input(offsets.x + reduced_offset(index), 0u)), index);
-        } else {
-            let first = 2u * (result * args.params.count + index);
-            next = unpacked_partial(vec4(words_of(load_partials(first, 0u)), words_of(load_partials(first + 1u, 0u))));
+            elements = load_input(offsets.x + reduced_offset(index), 1u);
         }
-        own = merged(own, next);
+        for (var lane = 0u; lane < select(1u, LANES, has_input()); lane++) {
+            var next = partial_of(widened(in_lane(elements, lane)), index * LANES + lane);
+            if !has_input() {
+                let first = 2u * (result * args.params.count + index);
+                next = unpacked_partial(vec4(words_of(load_partials(first, 0u)), words_of(load_partials(first + 1u, 0u))));
+            }
+            own = merged(own, next);
+        }
     }
     let total = team_reduce(own);
 

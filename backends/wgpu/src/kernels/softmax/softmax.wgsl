@@ -3,6 +3,7 @@
 // include include/horizontal.wgsl
 // include include/math.wgsl
 // include include/partials.wgsl
+// include include/two_passes.wgsl
 
 const ACROSS_SEGMENTS = false;
 const PARTIAL_VALUES = 2u;
@@ -34,10 +35,9 @@ fn reduce_slice(slice: ThreadSlice) -> Partial {
     var total = Partial(LOWEST, vec4f());
     for (var vector = slice.first; vector < slice.end; vector += UNROLL * team_size()) {
         let batch = batch_at(slice, vector);
-        var values: array<vec4f, UNROLL>;
+        let values = read_batch(slice, batch);
         var partial = Partial(LOWEST, vec4f());
         for (var k = 0u; k < UNROLL; k++) {
-            values[k] = read_x(batch.offsets[k], 1u);
             partial.maximum = select(partial.maximum, values[k], less(partial.maximum, values[k]));
         }
         for (var k = 0u; k < UNROLL; k++) {
@@ -70,7 +70,7 @@ fn softmax() {
     let normalizer = select(not_a_number(), select(1.0 / total.sum, logarithm(total.sum), is_log), is_defined);
     for (var vector = slice.first; has_y() && vector < slice.end; vector += team_size()) {
         let offset = offset_at(slice, vector);
-        let shifted = rounded(read_x(offset, 1u) - total.maximum);
+        let shifted = rounded(read_again(offset) - total.maximum);
         write_y(offset, 1u, select(exponential(shifted) * normalizer, shifted - normalizer, is_log));
     }
 }
