@@ -4,6 +4,7 @@ import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -97,6 +98,12 @@ def served() -> dict[str, tuple[Any, Callable[..., Any]]]:
     return found
 
 
+@lru_cache(maxsize=1)
+def _served_under(*_settings: Hashable) -> dict[str, tuple[Any, Callable[..., Any]]]:
+    """A new block takes over the last one's layouts, unless a setting that affects them has changed."""
+    return served()
+
+
 def _with_number(name: str, first: Any, second: Any, **kwargs: Any) -> Any:
     """ATen's kernel can't be called with a Python number, but its `out` form can."""
     if name.endswith("_"):
@@ -157,7 +164,8 @@ def _without_gradients(overload: Any) -> Callable[..., Any]:
 def _install(stack: ExitStack, everything: bool) -> None:
     check_version()
     kernels = []
-    for name, (overload, serve) in served().items():
+    settings = torch.backends.mkldnn.enabled, torch.get_num_threads(), torch.get_default_dtype()
+    for name, (overload, serve) in _served_under(*settings).items():
         if not everything and not can_win(name):
             continue
         kernels.append((overload, "CPU", _kernel(name, serve, overload)))

@@ -20,6 +20,10 @@ struct TensorCoreWarp {
 
     template <class Prefetch>
     INLINE void accumulate(typename A::Tile a_tile, typename B::Tile b_tile, Prefetch prefetch) {
+        // Misaligned chunks pass through registers, which the fragments would crowd.
+        if constexpr (!V::VECTOR_ACCESS) {
+            prefetch();
+        }
         FOR_UNROLLED(step, TILE_K / (2 * V::LANES)) {
             Fragment a[ROWS / 16], b[COLUMNS / 16];
             FOR_UNROLLED(i, ROWS / 16) {
@@ -28,7 +32,7 @@ struct TensorCoreWarp {
             FOR_UNROLLED(j, COLUMNS / 16) {
                 b[j] = b_tile.template fragment<Factor::B, B::K_MAJOR>(Warp::first_column(), 16 * j, step);
             }
-            if (step == 0) {
+            if (V::VECTOR_ACCESS && step == 0) {
                 prefetch();
             }
             FOR_UNROLLED(i, ROWS / 16) {
