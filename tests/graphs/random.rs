@@ -364,7 +364,7 @@ fn draw(device: Device, seed: u64) -> Result<Twins> {
 
 #[test]
 fn random_graphs_give_what_their_calls_give_with_each_pass_on_and_off() -> Result<()> {
-    let share = if crate::support::is_quick() { 4 } else { 1 };
+    let share = if crate::support::is_quick() { 8 } else { 1 };
     let each_alone = GraphPass::ALL.iter().map(std::slice::from_ref);
     let skips = Vec::from_iter([&[][..], GraphPass::ALL].into_iter().chain(each_alone));
     for &device in devices() {

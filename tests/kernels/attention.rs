@@ -25,11 +25,13 @@ fn with_heads(dtypes: &[&str], heads: &[&str], lines: &[&str]) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn attention_on_tensor_cores_is_right_for_narrow_and_wide_heads() {
     verify_emulated(1, &["flash_attention<"], &with_heads(&["bf16", "f16"], &["64", "104"], &PROMPTS));
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn the_gradient_on_tensor_cores_is_right_for_narrow_and_wide_heads() {
     verify_emulated(
         1,
@@ -39,16 +41,19 @@ fn the_gradient_on_tensor_cores_is_right_for_narrow_and_wide_heads() {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn attention_by_fmas_is_right_for_one_tile_of_features_and_several() {
     verify_everywhere(&["tiled_attention<"], &with_heads(&["f32", "bf16"], &["36", "140"], &PROMPTS));
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn the_gradient_by_fmas_is_right_for_one_tile_of_features_and_several() {
     verify_everywhere(&["tiled_attention_backward"], &with_heads(&["f32", "f16"], &["36", "76"], &GRADIENTS));
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn attention_for_a_few_tokens_is_right_with_and_without_splits() {
     let lines = [
         "scaled_dot_product_attention query=DTYPE:2x8x1x128 key=DTYPE:2x2x300x128 value=DTYPE:2x2x300x128 enable_gqa=true",

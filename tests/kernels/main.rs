@@ -11,11 +11,9 @@ mod traffic;
 use polyop::{Config, Device, registry};
 use polyop_conformance::Case;
 use polyop_emulator::{Emulator, Model};
-use support::is_quick;
 
 /// `lines` with `DTYPE` replaced by each of `dtypes`.
 fn in_each(dtypes: &[&str], lines: &[&str]) -> Vec<String> {
-    let dtypes = &dtypes[..if is_quick() { 1 } else { dtypes.len() }];
     dtypes.iter().flat_map(|dtype| lines.iter().map(move |line| line.replace("DTYPE", dtype))).collect()
 }
 
@@ -23,7 +21,7 @@ fn in_each(dtypes: &[&str], lines: &[&str]) -> Vec<String> {
 fn verify(line: &str, device: Device) {
     let problem = registry().parse(line, device).unwrap_or_else(|error| panic!("{line}: {error}"));
     let case = |seed| Case::new(&problem, seed).unwrap();
-    for case in [case(0).tame(), case(1)].into_iter().take(if is_quick() { 1 } else { 2 }) {
+    for case in [case(0).tame(), case(1)] {
         let config = Config::new().with_implementation(0);
         assert_eq!(case.verify(registry(), &[config]).unwrap_or_else(|failure| panic!("{failure}")), 1);
     }

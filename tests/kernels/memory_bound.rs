@@ -3,6 +3,7 @@
 use crate::{in_each, verify_emulated, verify_everywhere};
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn products_with_few_rows_or_columns_are_right_with_and_without_splits() {
     let lines = [
         "linear input=DTYPE:1x1048 weight=DTYPE:70x1048 bias=DTYPE:70",
@@ -18,6 +19,7 @@ fn products_with_few_rows_or_columns_are_right_with_and_without_splits() {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn depthwise_convolutions_are_right_in_both_layouts() {
     let nhwc = [
         "conv input=DTYPE:2x24x9x11:channels_last weight=DTYPE:24x1x3x3 bias=DTYPE:24 groups=24 padding_begin=1 padding_end=1 \
@@ -40,6 +42,7 @@ fn depthwise_convolutions_are_right_in_both_layouts() {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn pooling_along_rows_is_right() {
     let lines = [
         "max_pool2d self=DTYPE:2x3x11x32 kernel_size=3 stride=2 padding=1",
@@ -51,6 +54,7 @@ fn pooling_along_rows_is_right() {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn reductions_and_gathers_of_vectors_are_right() {
     let reductions = [
         "sum self=DTYPE:3x5x2400 dim=0,2",

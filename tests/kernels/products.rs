@@ -29,6 +29,7 @@ fn convolutions(dtypes: &[&str], width: &str) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn the_large_tile_is_right_in_every_orientation() {
     verify_emulated(1, &["pipelined_gemm", "128X128"], &in_each(&["bf16", "f16"], &MATRICES));
     verify_emulated(1, &["pipelined_gemm", "128X64"], &in_each(&["f32"], &MATRICES));
@@ -43,6 +44,7 @@ fn the_large_tile_is_right_in_every_orientation() {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn the_small_tile_is_right_in_every_orientation() {
     let lines = in_each(&["bf16", "f16", "f32"], &MATRICES);
     verify_emulated(132, &["pipelined_gemm", "64X64"], &lines);
@@ -50,12 +52,14 @@ fn the_small_tile_is_right_in_every_orientation() {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn convolutions_and_their_gradients_are_right_with_each_tile() {
     verify_emulated(1, &["pipelined_gemm", "128X128"], &convolutions(&["bf16", "f16"], "120"));
     verify_everywhere(&["pipelined_gemm", "128X64"], &convolutions(&["f32", "bf16"], "56"));
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn split_k_batches_groups_and_bands_of_tiles_are_right() {
     let split =
         in_each(&["bf16", "f32"], &["gemm a=DTYPE:2x70x1096 b=DTYPE:2x1096x72 c=DTYPE:70x1 activation=tanh"]);
@@ -71,6 +75,7 @@ fn split_k_batches_groups_and_bands_of_tiles_are_right() {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn a_convolution_in_nchw_is_staged_for_the_pipelined_kernel() {
     let lines = [
         "conv input=DTYPE:2x16x9x10 weight=DTYPE:40x16x3x3 padding_begin=1 padding_end=1",
@@ -80,6 +85,7 @@ fn a_convolution_in_nchw_is_staged_for_the_pipelined_kernel() {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn tf32_drops_the_low_bits_of_the_factors_but_only_where_it_is_allowed() {
     /// TF32 keeps the whole number and loses the fraction.
     fn value(index: usize) -> (f64, f64) {
@@ -88,10 +94,8 @@ fn tf32_drops_the_low_bits_of_the_factors_but_only_where_it_is_allowed() {
     }
     let exact = |line: &String| line.replace("activation=gelu", "");
     let lines = [in_each(&["f32"], &MATRICES), convolutions(&["f32"], "120")].concat();
-    for (multiprocessors, line) in [1, 132]
-        .into_iter()
-        .flat_map(|count| lines.iter().map(move |line| (count, exact(line))))
-        .step_by(if crate::is_quick() { 5 } else { 1 })
+    for (multiprocessors, line) in
+        [1, 132].into_iter().flat_map(|count| lines.iter().map(move |line| (count, exact(line))))
     {
         let Some((emulator, device)) = support::emulator(Model::new(multiprocessors)) else { return };
         let problem = registry().parse(&line, device).unwrap().completed().unwrap();

@@ -4,10 +4,7 @@ use polyop::{Config, registry};
 use polyop_conformance::Case;
 use polyop_emulator::{Model, Traffic};
 
-use crate::{
-    is_quick,
-    support::{self, hot_kernels::HOT_KERNELS},
-};
+use crate::support::{self, hot_kernels::HOT_KERNELS};
 
 /// The least share of the fetched bytes that must be used.
 const MIN_USED: f64 = 0.9;
@@ -16,9 +13,10 @@ const MIN_USED: f64 = 0.9;
 const LONG: usize = 64;
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn hot_kernels_use_their_sectors_and_their_main_loops_have_no_bank_conflicts() {
     let mut faults = Vec::new();
-    for hot in HOT_KERNELS.iter().step_by(if is_quick() { 8 } else { 1 }) {
+    for hot in HOT_KERNELS {
         let Some(launched) = hot.launch(2 * LONG, true) else { return };
         let Traffic { used_bytes, fetched_bytes, bank_conflicts } = launched.traffic;
         // The conflicts of a main loop grow with its length. A kernel that has no such dimension must have none at all.
@@ -44,6 +42,7 @@ fn traffic(edit: Option<[&'static str; 3]>, line: &str) -> Option<Traffic> {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn a_strided_read_wastes_its_sectors() {
     // Each read takes a sector, and the writes are dense.
     let Some(found) = traffic(None, "copy input=f32:4096:8 out=f32:4096") else { return };
@@ -54,12 +53,13 @@ fn a_strided_read_wastes_its_sectors() {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn a_tile_without_its_swizzle_has_bank_conflicts() {
     let conflicts = |edit| Some(traffic(edit, "linear input=bf16:64x64 weight=bf16:64x64")?.bank_conflicts);
     let Some(swizzled) = conflicts(None) else { return };
     // Each of 4 warps has 16 `ldmatrix`, and the 8 rows of each of their 4 matrices then lie in the same banks.
     assert_eq!(
-        conflicts(Some(["include/shared_tiles.cuh", "(chunk ^ swizzle)", "chunk"])),
+        conflicts(Some(["include/shared_tiles.cuh", " ^ swizzle", ""])),
         Some(swizzled + 4 * 16 * 4 * 7)
     );
 }

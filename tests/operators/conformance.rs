@@ -48,7 +48,7 @@ const STAND_FOR_CORES: [&str; 17] = [
 fn generated(device: Device, cores: bool, seeds: u64) -> impl Iterator<Item = Case> {
     let has_kernel = |schema: &Schema| schema.core() == schema || STAND_FOR_CORES.contains(&schema.name());
     // Compiling each kernel's variants takes most of the time, so `cargo xtask test` leaves the later seeds to `--all`.
-    let seeds = if crate::support::is_quick() { seeds.div_ceil(4) } else { seeds };
+    let seeds = if crate::support::is_quick() { seeds.div_ceil(8) } else { seeds };
     let schemas = registry().schemas().into_iter().filter(move |&schema| has_kernel(schema) == cores);
     schemas.flat_map(move |schema| {
         (0..seeds).map(move |seed| Case::generate(registry(), schema, device, seed).unwrap())

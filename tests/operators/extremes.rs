@@ -211,7 +211,7 @@ fn every_operator_refuses_an_extreme_problem_or_answers_it_rightly() {
     let (mut counts, mut faults) = ([0; 3], Vec::new());
     for schema in registry().schemas() {
         let problems = Vec::from_iter(valid(schema, Device::Cpu).take(12));
-        for seed in 0..SEEDS {
+        for seed in 0..if crate::support::is_quick() { SEEDS / 4 } else { SEEDS } {
             let mix = |state: u64, byte| state.wrapping_mul(31) ^ u64::from(byte);
             let rng = &mut Rng::with_seed(schema.name().bytes().fold(seed, mix));
             let line = distorted(problems[rng.usize(..problems.len())].problem(), rng);

@@ -8,6 +8,11 @@ use polyop_wgpu::seam::{Bindings, machine, source, source_with};
 use rayon::prelude::*;
 use wgpu::Features;
 
+/// The quick tests take every seventh variant.
+fn step() -> usize {
+    if crate::support::is_quick() { 7 } else { 1 }
+}
+
 /// The shader in MSL and in HLSL.
 fn translated(source: &str, features: Features) -> Result<[String; 2], String> {
     let module = naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
@@ -36,8 +41,7 @@ fn translated(source: &str, features: Features) -> Result<[String; 2], String> {
 
 #[test]
 fn every_variant_translates_to_msl_and_hlsl_within_webgpus_limits() {
-    let step = if crate::support::is_quick() { 7 } else { 1 };
-    polyop_gpu::variants(&machine(&Default::default())).par_iter().step_by(step).for_each(|variant| {
+    polyop_gpu::variants(&machine(&Default::default())).par_iter().step_by(step()).for_each(|variant| {
         for features in [Features::empty(), Features::SHADER_F16 | Features::SUBGROUP] {
             let [metal, direct] = translated(&source(variant, features), features)
                 .unwrap_or_else(|error| panic!("{variant}: {error}"));
@@ -56,7 +60,7 @@ fn every_kernel_translates_when_all_its_tensors_share_one_binding() {
     // Only these decide how tensors are reached.
     let mut seen = std::collections::HashSet::new();
     variants.retain(|variant| seen.insert((variant.signature, Vec::from_iter(variant.tensors()))));
-    variants.par_iter().for_each(|variant| {
+    variants.par_iter().step_by(step()).for_each(|variant| {
         let features = Features::SHADER_F16;
         let source = source_with(variant, Bindings([0; 8]), features);
         assert_eq!(source.matches("var<storage").count(), 1, "{variant}");

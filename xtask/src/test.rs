@@ -73,7 +73,7 @@ pub(crate) fn all() -> Result<()> {
     // Neither keeps two cores busy, so they run side by side, and pytest's report comes last.
     let (rust, python) = std::thread::scope(|scope| {
         let python = scope.spawn(|| pytest.output());
-        (cargo_test("").and_then(|()| cargo_test("--test nvrtc -- --ignored")), python.join())
+        (cargo_test("").and_then(|()| cargo_test("--test kernels --test nvrtc -- --ignored")), python.join())
     });
     let python = python.expect("waiting does not panic")?;
     println!("{}{}", String::from_utf8_lossy(&python.stdout), String::from_utf8_lossy(&python.stderr));
