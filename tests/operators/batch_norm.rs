@@ -91,6 +91,7 @@ fn a_partial_block_of_channels_has_the_right_statistics() {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn ten_million_values_a_channel_cost_no_accuracy() {
     for input in ["f32:10x2x1000x1000:channels_last", "f32:1x1x30000000"] {
         train(input, |i| 5.0 + noise(i)).for_each(|tensors| assert_statistics_are_right(&tensors));

@@ -84,11 +84,13 @@ fn every_front_matches_its_reference() {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn every_core_matches_its_reference_on_a_gpu_so_small_that_threads_loop() {
     emulated(Model::new(1)).into_iter().for_each(|device| verify(device, true, 20));
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn every_core_matches_its_reference_with_64_bit_indices() {
     let mut model = Model::new(8);
     model.machine.first_wide_index = 0;
@@ -97,6 +99,7 @@ fn every_core_matches_its_reference_with_64_bit_indices() {
 
 #[test]
 #[cfg(feature = "wgpu")]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn every_core_matches_its_reference_without_f16_or_subgroups_and_with_webgpus_default_limits() {
     crate::support::own_wgpu_device(Default::default())
         .into_iter()
@@ -104,6 +107,7 @@ fn every_core_matches_its_reference_without_f16_or_subgroups_and_with_webgpus_de
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn outputs_too_large_for_the_cpus_caches_match_the_reference() {
     let conforms = |line: &str, seeds| {
         conform(everywhere(line).into_iter().filter(|it| it.0.device() == Device::Cpu), seeds)
@@ -148,6 +152,7 @@ fn problems_read_back_as_they_are_written() {
 }
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn results_have_the_same_bits_on_1_2_3_and_8_threads() {
     let handles = [1, 2, 3, 8].map(|threads| {
         let mut handle = Handle::new();
@@ -209,6 +214,7 @@ const CHUNKED: [&str; 10] = [
 ];
 
 #[test]
+#[ignore = "takes long; `cargo xtask test --all` runs it"]
 fn normalizations_that_run_in_chunks_match_the_reference() {
     // The chunks are the same for every back end, and the emulator is slow.
     let is_quick = |it: &(Problem, _)| it.0.device().device_type() != polyop::DeviceType::Cuda;

@@ -62,7 +62,7 @@ fn every_kernel_translates_when_all_its_tensors_share_one_binding() {
     variants.retain(|variant| seen.insert((variant.signature, Vec::from_iter(variant.tensors()))));
     variants.par_iter().step_by(step()).for_each(|variant| {
         let features = Features::SHADER_F16;
-        let source = source_with(variant, Bindings([0; 8]), features);
+        let source = source_with(variant, Bindings([0; 8]), false, features);
         assert_eq!(source.matches("var<storage").count(), 1, "{variant}");
         translated(&source, features).unwrap_or_else(|error| panic!("{variant}: {error}"));
     });

@@ -58,7 +58,8 @@ pub(crate) fn build_everything() -> Result<(Environment, Settings)> {
 }
 
 pub(crate) fn library() -> Result<()> {
-    let quick = vec![("POLYOP_TESTS_QUICK", "1".into())];
+    // lavapipe compiles on one thread, and optimizing a shader takes longer than running it on a few small cases.
+    let quick = vec![("POLYOP_TESTS_QUICK", "1".into()), ("GALLIVM_PERF", "nopt".into())];
     run(command("cargo", &format!("test {LIBRARY}")).envs(build(LIBRARY, quick)?))
 }
 
@@ -73,7 +74,8 @@ pub(crate) fn all() -> Result<()> {
     // Neither keeps two cores busy, so they run side by side, and pytest's report comes last.
     let (rust, python) = std::thread::scope(|scope| {
         let python = scope.spawn(|| pytest.output());
-        (cargo_test("").and_then(|()| cargo_test("--test kernels --test nvrtc -- --ignored")), python.join())
+        let slow = "--test operators --test kernels --test nvrtc -- --ignored";
+        (cargo_test("").and_then(|()| cargo_test(slow)), python.join())
     });
     let python = python.expect("waiting does not panic")?;
     println!("{}{}", String::from_utf8_lossy(&python.stdout), String::from_utf8_lossy(&python.stderr));

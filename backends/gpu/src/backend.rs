@@ -1,6 +1,7 @@
 //! The interface between the plans and a back end.
 
 use polyop_handle::{Device, DeviceType, Result, Stream, View};
+use polyop_ops::Activation;
 
 use crate::{
     kernel::{Variant, Word},
@@ -44,6 +45,8 @@ pub struct LaunchConfig {
     pub shared_bytes: usize,
     /// About how many multiply-adds, or steps like them, a block does. wgpu cuts a long launch into several dispatches by it.
     pub operations_per_block: usize,
+    /// False if the kernel's `activation` is the identity at every call. wgpu then compiles it without the other functions.
+    pub has_activation: bool,
 }
 
 impl LaunchConfig {
@@ -52,7 +55,14 @@ impl LaunchConfig {
 
     /// For a memory-bound kernel without dynamic shared memory.
     pub fn new(blocks: usize, threads: usize) -> Self {
-        Self { blocks, threads, shared_bytes: 0, operations_per_block: threads * Self::OPERATIONS_PER_THREAD }
+        let operations_per_block = threads * Self::OPERATIONS_PER_THREAD;
+        Self { blocks, threads, shared_bytes: 0, operations_per_block, has_activation: true }
+    }
+
+    /// The same for a kernel that gets the function of `activation` at every call.
+    #[must_use]
+    pub(crate) fn with_activation(self, activation: Activation) -> Self {
+        Self { has_activation: !activation.is_identity(), ..self }
     }
 
     /// The same for a kernel whose threads each do so many `operations` more.
@@ -79,6 +89,8 @@ pub struct Work {
     pub shared_bytes: usize,
     /// See [`LaunchConfig::operations_per_block`].
     pub operations_per_block: usize,
+    /// See [`LaunchConfig::has_activation`].
+    pub has_activation: bool,
     /// The fields of the kernel's parameter struct.
     pub params: Vec<Word>,
     /// A bit for each tensor that the kernel declares as written, but that this launch only reads.

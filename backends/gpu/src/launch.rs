@@ -41,7 +41,7 @@ impl<G: Gpu, K: Kernel> Launch<G, K> {
         params: &K::Params,
         only_read: u32,
     ) -> Result<Self> {
-        let LaunchConfig { blocks, threads, shared_bytes, operations_per_block } = config;
+        let LaunchConfig { blocks, threads, shared_bytes, operations_per_block, has_activation } = config;
         let mut words = Vec::new();
         params.encode(&mut |word| words.push(word));
         let work = Work {
@@ -49,6 +49,7 @@ impl<G: Gpu, K: Kernel> Launch<G, K> {
             blocks,
             shared_bytes,
             operations_per_block,
+            has_activation,
             params: words,
             only_read,
         };

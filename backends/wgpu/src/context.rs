@@ -15,8 +15,7 @@ use wgpu::ErrorFilter;
 use crate::{
     adapters::{self, FORK_GUARD},
     batch::Batch,
-    bindings::Bindings,
-    pipeline::Pipeline,
+    pipeline::{Pipeline, PipelineKey},
 };
 
 /// wgpu does not tell how large a GPU is. This many workgroups fill one of 64 compute units.
@@ -63,7 +62,7 @@ pub(crate) struct Context {
     pub limits: wgpu::Limits,
     /// Bound in place of an absent tensor. It has a range for each of a kernel's tensors, so that no two overlap.
     pub nothing: wgpu::Buffer,
-    pub pipelines: Mutex<HashMap<(Variant, Bindings), Arc<Pipeline>>>,
+    pub pipelines: Mutex<HashMap<PipelineKey, Arc<Pipeline>>>,
     /// The default stream.
     pub batch: Mutex<Batch>,
     /// Why work was lost. Nothing that the device holds can be trusted after that.

@@ -14,12 +14,13 @@ use crate::{
     bindings::{Bindings, BufferRange, has_aliases},
     context::{Context, binding_alignment, machine},
     memory::locate,
-    pipeline::Pipeline,
+    pipeline::{Pipeline, PipelineKey},
 };
 
 pub struct Launch {
     context: &'static Context,
     variant: Variant,
+    has_activation: bool,
     /// For aligned tensors that do not overlap. Only a call shows whether it needs another, which is compiled then.
     pipeline: Arc<Pipeline>,
     blocks: u32,
@@ -82,13 +83,16 @@ impl polyop_gpu::Gpu for Wgpu {
 
     fn prepare(
         device: Device,
-        Work { variant, blocks, operations_per_block, params, .. }: Work,
+        Work { variant, blocks, operations_per_block, has_activation, params, .. }: Work,
     ) -> Result<Launch> {
         // There are fewer blocks than elements, and so fewer than 2³¹: two dimensions hold them.
         let (context, blocks) = (Context::get(device)?, blocks as u32);
         let arguments = Arguments::new(variant.signature, blocks, &params);
-        let pipeline = Pipeline::of(context, variant.clone(), Bindings::SEPARATE)?;
-        Ok(Launch { context, variant, pipeline, blocks, operations_per_block, arguments })
+        let pipeline = Pipeline::of(
+            context,
+            PipelineKey { variant: variant.clone(), bindings: Bindings::SEPARATE, has_activation },
+        )?;
+        Ok(Launch { context, variant, has_activation, pipeline, blocks, operations_per_block, arguments })
     }
 
     fn check_binding(launch: &Launch, tensor: &View<'_>) -> Result<()> {
@@ -96,7 +100,9 @@ impl polyop_gpu::Gpu for Wgpu {
     }
 
     fn run(launch: &Launch, Call { tensors, scalars, stream, .. }: Call<'_>) -> Result<()> {
-        let Launch { context, ref variant, blocks, operations_per_block, mut arguments, .. } = *launch;
+        let Launch {
+            context, ref variant, has_activation, blocks, operations_per_block, mut arguments, ..
+        } = *launch;
         FORK_GUARD.check()?;
         let mut ranges = Vec::with_capacity(tensors.len());
         let mut first_elements = [None; MAX_TENSORS];
@@ -114,10 +120,11 @@ impl polyop_gpu::Gpu for Wgpu {
             arguments.set_start(index, (offset / tensor.dtype.size_in_bytes()) as u32);
         }
         let mut arguments = arguments.followed_by(scalars);
+        let compile = |variant| Pipeline::of(context, PipelineKey { variant, bindings, has_activation });
         let pipeline = match aligned {
             true if bindings == Bindings::SEPARATE => Arc::clone(&launch.pipeline),
-            true => Pipeline::of(context, variant.clone(), bindings)?,
-            false => Pipeline::of(context, variant.without_vector_access(), bindings)?,
+            true => compile(variant.clone())?,
+            false => compile(variant.without_vector_access())?,
         };
 
         let mut dispatch = |batch: &mut Batch, blocks: Range<u32>| {

@@ -12,6 +12,14 @@ use crate::{
     shader::source_with,
 };
 
+/// All that a shader is compiled for.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct PipelineKey {
+    pub variant: Variant,
+    pub bindings: Bindings,
+    pub has_activation: bool,
+}
+
 pub(crate) struct Pipeline {
     pub layout: wgpu::BindGroupLayout,
     pub pipeline: wgpu::ComputePipeline,
@@ -19,16 +27,16 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     /// No lock is held while it compiles, so two threads may both compile a new variant.
-    pub(crate) fn of(context: &Context, variant: Variant, bindings: Bindings) -> Result<Arc<Self>> {
-        let key = (variant, bindings);
+    pub(crate) fn of(context: &Context, key: PipelineKey) -> Result<Arc<Self>> {
         if let Some(pipeline) = lock(&context.pipelines).get(&key) {
             return Ok(Arc::clone(pipeline));
         }
-        let pipeline = context.caught("compile a shader", || Self::new(&context.device, &key.0, bindings))?;
+        let pipeline = context.caught("compile a shader", || Self::new(&context.device, &key))?;
         Ok(Arc::clone(lock(&context.pipelines).entry(key).or_insert(Arc::new(pipeline))))
     }
 
-    fn new(device: &wgpu::Device, variant: &Variant, bindings: Bindings) -> Self {
+    fn new(device: &wgpu::Device, key: &PipelineKey) -> Self {
+        let &PipelineKey { ref variant, bindings, has_activation } = key;
         let entry = |binding, ty| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
@@ -45,7 +53,9 @@ impl Pipeline {
         let layout =
             device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
 
-        let source = wgpu::ShaderSource::Wgsl(source_with(variant, bindings, device.features()).into());
+        let source = wgpu::ShaderSource::Wgsl(
+            source_with(variant, bindings, has_activation, device.features()).into(),
+        );
         let checks =
             wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
         // SAFETY: every loop of the kernels ends. The counter that wgpu would add to each keeps it from being unrolled.

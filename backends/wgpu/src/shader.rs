@@ -72,11 +72,16 @@ fn shared_access(
 
 /// The whole shader for a device with `features`, and for tensors that do not overlap.
 pub fn source(variant: &Variant, features: Features) -> String {
-    source_with(variant, Bindings::SEPARATE, features)
+    source_with(variant, Bindings::SEPARATE, true, features)
 }
 
 /// The whole shader for a device with `features`.
-pub fn source_with(variant: &Variant, bindings: Bindings, features: Features) -> String {
+pub fn source_with(
+    variant: &Variant,
+    bindings: Bindings,
+    has_activation: bool,
+    features: Features,
+) -> String {
     let (signature, tensors) = (variant.signature, Vec::from_iter(variant.tensors()));
     let access_of = |index| shared_access(&tensors, index, bindings, features);
     // A shader has only the features that it uses.
@@ -84,7 +89,7 @@ pub fn source_with(variant: &Variant, bindings: Bindings, features: Features) ->
     let mut source = String::from(if uses_f16 { "enable f16;\n" } else { "" });
     _ = writeln!(
         source,
-        "const LANES = {}u;\nconst THREADS = {}u;",
+        "const LANES = {}u;\nconst THREADS = {}u;\nconst HAS_ACTIVATION = {has_activation};",
         variant.vectorization.lanes, variant.threads
     );
     for (name, value) in variant.option_constants() {

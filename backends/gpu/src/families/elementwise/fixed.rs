@@ -9,7 +9,7 @@ use polyop_ops::{
 };
 
 use crate::{
-    Gpu, Kernel, Launch, Machine, Variant, kernel,
+    Gpu, Kernel, Launch, LaunchConfig, Machine, Variant, kernel,
     kernel::{THREADS, codes},
     launch::{LAUNCH_HEAP_BYTES, machine_for},
     parameters,
@@ -67,7 +67,13 @@ pub(super) struct Plan<G: Gpu> {
 }
 
 impl<G: Gpu> Plan<G> {
-    fn new(out: &Operand, mut dims: Vec<Dim>, formula: Formula, algorithm: BinaryAlgorithm) -> Result<Self> {
+    fn new(
+        out: &Operand,
+        mut dims: Vec<Dim>,
+        formula: Formula,
+        algorithm: BinaryAlgorithm,
+        activation: Activation,
+    ) -> Result<Self> {
         let (machine, innermost) = (machine_for::<G>(&[(out.name(), out)])?, dims[0]);
         // An input that is not broadcast along the innermost dimension is dense, so vectors divide its other strides too.
         let vectorization = machine.vectorization(out.dtype(), innermost.size, out.len())?;
@@ -75,16 +81,21 @@ impl<G: Gpu> Plan<G> {
         let params = MapParams { dims: Dims::new(&dims), formula, algorithm };
         let blocks = params.dims.items.div_ceil(THREADS * UNROLL);
         Ok(Self {
-            launch: Launch::new(out.device(), map::Kernel { vectorization }, blocks, &params)?,
+            launch: Launch::with_config(
+                out.device(),
+                map::Kernel { vectorization },
+                LaunchConfig::new(blocks, THREADS).with_activation(activation),
+                &params,
+            )?,
             broadcasts_a: innermost.from == 0,
             broadcasts_b: innermost.to == 0,
         })
     }
 
     /// For tensors of one shape, which are staged to one layout.
-    fn flat(tensors: &mut [&mut Operand], formula: Formula) -> Result<Self> {
+    fn flat(tensors: &mut [&mut Operand], formula: Formula, activation: Activation) -> Result<Self> {
         let size = Operand::require_one_layout(tensors).len();
-        Self::new(tensors[0], vec![Dim { size, from: 1, to: 1 }], formula, BinaryAlgorithm::Add)
+        Self::new(tensors[0], vec![Dim { size, from: 1, to: 1 }], formula, BinaryAlgorithm::Add, activation)
     }
 
     /// `a` is `None` in place.
@@ -106,7 +117,7 @@ impl<G: Gpu> Plan<G> {
 
 impl<G: Gpu> Operator<Eltwise> for Plan<G> {
     fn make(problem: &mut eltwise::Problem, _: &Config) -> Result<Self> {
-        Self::flat(&mut [&mut problem.input, &mut problem.out], Formula::Unary)
+        Self::flat(&mut [&mut problem.input, &mut problem.out], Formula::Unary, problem.activation)
     }
 
     fn heap_size_in_bytes(&self) -> usize {
@@ -123,6 +134,7 @@ impl<G: Gpu> Operator<EltwiseBackward> for Plan<G> {
         Self::flat(
             &mut [&mut problem.grad_output, &mut problem.input, &mut problem.grad_input],
             Formula::Gradient,
+            problem.activation,
         )
     }
 
@@ -139,7 +151,7 @@ impl<G: Gpu> Operator<EltwiseBackward> for Plan<G> {
 impl<G: Gpu> Operator<Binary> for Plan<G> {
     fn make(problem: &mut binary::Problem, _: &Config) -> Result<Self> {
         let dims = arrange(problem)?;
-        Self::new(&problem.out, dims, Formula::Binary, problem.algorithm)
+        Self::new(&problem.out, dims, Formula::Binary, problem.algorithm, problem.activation)
     }
 
     fn heap_size_in_bytes(&self) -> usize {

@@ -68,7 +68,7 @@ impl<G: Gpu> Plan<G> {
         let steps = list.products.iter().map(|product| {
             let schedule = selection::vectorized(product, &target)
                 .map_or_else(|| selection::general(product, &target), Ok)?;
-            let launches = Launches::new(&schedule, &target)?;
+            let launches = Launches::new(&schedule, &target, list.activation)?;
             Ok(Step { launches, tensors: product.tensors, sum_is_empty: product.size().k == 0 })
         });
         Ok(Self { steps: steps.collect::<Result<_>>()?, activation: list.activation })

@@ -229,7 +229,7 @@ pub(super) struct Launches<G: Gpu> {
 }
 
 impl<G: Gpu> Launches<G> {
-    pub(super) fn new(schedule: &Schedule, target: &Target) -> Result<Self> {
+    pub(super) fn new(schedule: &Schedule, target: &Target, activation: Activation) -> Result<Self> {
         let (&Target { device, machine, dtype, .. }, &Schedule { threads, tile, teams, .. }) =
             (target, schedule);
         let params = schedule.params(schedule.split_length(&machine));
@@ -247,12 +247,14 @@ impl<G: Gpu> Launches<G> {
         let multiplications = tile.m * tile.n * params.split_length * schedule.window.taps.max(1);
         let config = LaunchConfig::new(params.tiles.div_ceil(threads / teams.size()), threads)
             .with_operations_per_thread(multiplications / teams.size());
-        let config = LaunchConfig { shared_bytes: schedule.shared_bytes, ..config };
+        let config =
+            LaunchConfig { shared_bytes: schedule.shared_bytes, ..config.with_activation(activation) };
         let merge = || {
             let kernel =
                 GemmKernel::Merge(merge_split_k::Kernel { vectorization: target.scalar(&schedule.modes)? });
             let params = GemmParams { outer_modes: padded(&schedule.modes.of_results()), ..params };
-            GemmLaunch::new(device, kernel, LaunchConfig::new(results.div_ceil(THREADS), THREADS), &params)
+            let config = LaunchConfig::new(results.div_ceil(THREADS), THREADS).with_activation(activation);
+            GemmLaunch::new(device, kernel, config, &params)
         };
         Ok(Self {
             main: GemmLaunch::new(device, schedule.kernel, config, &params)?,

@@ -1,4 +1,5 @@
-// Every activation and its gradient. The function is a number at run time, so that no kernel has a variant for each.
+// Every activation and its gradient. The function is a number at run time, so that no kernel has a variant for each. Only the
+// identity has shaders of its own, without HAS_ACTIVATION, which compile in a fraction of the time.
 // include include/math.wgsl
 
 const SQRT_2_OVER_PI = 0.7978845608;
@@ -11,6 +12,9 @@ struct Evaluated {
 }
 
 fn evaluate(function: u32, x: vec4f, dy: vec4f) -> Evaluated {
+    if !HAS_ACTIVATION {
+        return Evaluated(x, dy);
+    }
     let a = args.activation.a;
     let b = args.activation.b;
     let c = args.activation.c;
