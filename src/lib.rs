@@ -27,6 +27,7 @@ pub use polyop_ops::{
     normalization::NormalizationKind,
     ops,
     pooling::PoolingAlgorithm,
+    quantized::QuantFormat,
     reduction::ReduceAlgorithm,
     rnn::{RnnCell, RnnDirection},
 };

@@ -42,6 +42,11 @@ impl Draw {
         self.pick(&[DType::F32, DType::F32, DType::F32, DType::F16, DType::BF16, DType::F64])
     }
 
+    /// The dtype of a weight or a cache that goes with inputs of `dtype`. Beside f32, it is now and then narrower.
+    pub(crate) fn perhaps_narrower(&mut self, dtype: DType) -> DType {
+        if dtype == DType::F32 && self.chance(0.3) { self.pick(&[DType::F16, DType::BF16]) } else { dtype }
+    }
+
     /// A size up to `most`: tiny, or within 1 of a power of two, where vector loops have their edge cases, or any.
     pub(crate) fn size(&mut self, most: usize) -> usize {
         let size = match self.between(0, 5) {

@@ -4,7 +4,7 @@ use polyop_ops::Schema;
 
 use crate::{
     attention, copy, elementwise, generator::Family, indexing, loss, lrn, normalization, optimizer, pooling,
-    products, random, reduction, resampling, rnn, softmax,
+    products, quantized, random, reduction, resampling, rnn, sampling, softmax,
 };
 
 /// An operator from another crate has no family, and gets no generator.
@@ -28,10 +28,15 @@ pub(crate) fn of(schema: &Schema) -> Option<&'static dyn Family> {
         ("optimizer", _) => &optimizer::Optimizer,
         ("pooling", _) => &pooling::Pooling,
         ("products", _) => &products::Products,
+        ("quantized", name) if name.starts_with("qlinear") || name.ends_with("quantize_linear") => {
+            &quantized::Integers
+        }
+        ("quantized", _) => &quantized::WeightOnly,
         ("random", _) => &random::Random,
         ("reduction", _) => &reduction::Reduction,
         ("resampling", _) => &resampling::Resampling,
         ("rnn", _) => &rnn::Rnn,
+        ("sampling", _) => &sampling::Sampling,
         ("softmax", _) => &softmax::Softmax,
         _ => return None,
     })

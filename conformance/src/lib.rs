@@ -33,10 +33,12 @@ mod normalization;
 mod optimizer;
 mod pooling;
 mod products;
+mod quantized;
 mod random;
 mod reduction;
 mod resampling;
 mod rnn;
+mod sampling;
 mod softmax;
 
 pub use case::Case;

@@ -25,7 +25,13 @@ fn workloads(products: bool) -> impl Iterator<Item = &'static str> {
 }
 
 /// A core without a public name is reached only through fronts. These reach all of each such core, and so count as cores.
-const STAND_FOR_CORES: [&str; 17] = [
+const STAND_FOR_CORES: [&str; 23] = [
+    "paged_attention_prefill",
+    "quantized_linear",
+    "grouped_linear",
+    "quantized_embedding",
+    "qlinear_conv",
+    "qlinear_matmul",
     "scaled_dot_product_attention",
     "paged_attention",
     "attention_backward",

@@ -180,7 +180,8 @@ pub(crate) fn fill<V: Vector>(to: SpanMut<'_, V::Scalar>, value: V::Scalar) {
     );
 }
 
-fn widen<V: Vector, T: Element>(from: Span<'_, T>, to: SpanMut<'_, V::Scalar>) {
+/// Fills `to` from the start of `from`.
+pub(crate) fn widen<V: Vector, T: Element>(from: Span<'_, T>, to: SpanMut<'_, V::Scalar>) {
     V::vectorize(
         #[inline(always)]
         move || {

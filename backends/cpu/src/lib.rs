@@ -17,6 +17,7 @@ mod normalization;
 mod partition;
 mod pooling;
 mod products;
+mod quantized;
 mod reduction;
 mod registration;
 mod resampling;
@@ -49,6 +50,7 @@ impl Backend for Cpu {
         normalization::register(registry)?;
         pooling::register(registry)?;
         products::register(registry)?;
+        quantized::register(registry)?;
         reduction::register(registry)?;
         resampling::register(registry)?;
         rnn::register(registry)?;

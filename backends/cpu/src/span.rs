@@ -234,6 +234,15 @@ impl<'a, T: Copy> SpanMut<'a, T> {
     }
 }
 
+impl<'a> SpanMut<'a, u8> {
+    /// The same bytes as i16. They must be aligned for that.
+    #[inline(always)]
+    pub(crate) fn as_halves(self) -> SpanMut<'a, i16> {
+        assert!(self.first.cast::<i16>().is_aligned());
+        SpanMut(Span { first: self.first.cast(), len: self.len / 2, borrow: PhantomData })
+    }
+}
+
 impl<'a, T> Deref for SpanMut<'a, T> {
     type Target = Span<'a, T>;
 
@@ -262,6 +271,16 @@ impl<'a, T: Element> Extent<'a, T> {
     #[inline(always)]
     pub(crate) fn span(&self) -> Span<'a, T> {
         self.0
+    }
+
+    /// `len` neighbouring elements of the tensor, from the offset `at` on.
+    #[inline(always)]
+    pub(crate) fn run(&self, at: usize, len: usize) -> &'a [T] {
+        if len == 0 {
+            return &[];
+        }
+        // SAFETY: they are in the span, and nothing writes an input's elements while it is borrowed.
+        unsafe { std::slice::from_raw_parts(self.0.pointer(at, len), len) }
     }
 }
 

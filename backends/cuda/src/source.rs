@@ -99,7 +99,8 @@ fn pointer(&TensorField { name, element, written, .. }: &TensorField) -> String 
         ElementType::Element => "Element<V>",
         ElementType::Real => "Real<V>",
         ElementType::I64 => "i64",
-        ElementType::Bool => "u8",
+        ElementType::Bool | ElementType::U8 => "u8",
+        ElementType::I32 => "int",
         ElementType::Cast => "Element<TypesOf<V::CAST_DTYPE>>",
     };
     format!("    {}{element}* {name};\n", if written { "" } else { "const " })

@@ -8,7 +8,7 @@ use std::{
 };
 
 use once_cell::sync::OnceCell;
-use polyop_gpu::{Machine, Variant, kernel::MAX_TENSORS};
+use polyop_gpu::{Machine, kernel::MAX_TENSORS};
 use polyop_handle::{Device, Error, ErrorKind, Result};
 use wgpu::ErrorFilter;
 

@@ -1,4 +1,4 @@
-//! Cases for `scaled_dot_product_attention` and `paged_attention`: prefill and decode, grouped-query attention, and
+//! Cases for `scaled_dot_product_attention` and the paged attentions: prefill and decode, grouped-query attention, and
 //! masks that hide whole rows.
 
 use polyop_handle::{DType, Layout, Result, TensorSpec};
@@ -38,6 +38,24 @@ fn keys(problem: &Problem) -> usize {
     }
 }
 
+/// The first packed token of each sequence, and the end of the last. No sequence gets more than its `most` keys, and the rest is padding.
+fn query_starts(case: &Case, most: usize) -> Vec<usize> {
+    let Some(spec) = case.problem().tensor("query_starts") else { return Vec::new() };
+    let (mut draw, mut starts) = (case.draw("packing"), vec![0]);
+    // A broadcast tensor holds only one value.
+    let tokens = if spec.may_overlap_itself() { 0 } else { case.problem().first().shape()[0] };
+    for left in (1..spec.len()).rev() {
+        let start = starts[starts.len() - 1];
+        let count = if case.hostile && draw.chance(0.5) {
+            draw.between(0, tokens - start)
+        } else {
+            (tokens - start) / left
+        };
+        starts.push(start + count.min(most));
+    }
+    starts
+}
+
 impl Family for Attention {
     fn draw(&self, _: &Registry, schema: &'static Schema, draw: &mut Draw) -> Result<Option<String>> {
         let dtype = draw.float();
@@ -63,16 +81,21 @@ impl Family for Attention {
         let scale =
             if draw.chance(0.3) { format!("scale={}", draw.pick(&[0.3, -0.1, 0.0])) } else { String::new() };
 
-        if schema.name() == "paged_attention" {
-            let block = draw.pick(&[1, 5, 16, 16]);
-            let blocks = draw.between(1, 9);
-            let [key_cache, value_cache] =
-                [head_dim, value_dim].map(|last| draw.input(dtype, &[blocks, block, kv_heads, last], false));
-            let query = draw.input(dtype, &[batch, query_heads, head_dim], false);
-            let tables = draw.indices(&[batch, keys.div_ceil(block)]);
-            let lengths = draw.indices(&[batch]);
+        if schema.name().starts_with("paged_attention") {
+            let (block, blocks, cache_dtype) =
+                (draw.pick(&[1, 5, 16, 16]), draw.between(1, 9), draw.perhaps_narrower(dtype));
+            let [key_cache, value_cache] = [head_dim, value_dim]
+                .map(|last| draw.input(cache_dtype, &[blocks, block, kv_heads, last], false));
+            let (mut tokens, mut packing) = (batch, String::new());
+            if schema.name() == "paged_attention_prefill" {
+                tokens = queries;
+                let window = if draw.chance(0.5) { draw.size(keys.max(1)) } else { 0 };
+                packing = format!("query_starts={} window={window}", draw.indices(&[batch + 1]));
+            }
+            let query = draw.input(dtype, &[tokens, query_heads, head_dim], false);
+            let (tables, lengths) = (draw.indices(&[batch, keys.div_ceil(block)]), draw.indices(&[batch]));
             return Ok(Some(format!(
-                "query={query} key_cache={key_cache} value_cache={value_cache} block_tables={tables} lengths={lengths} {scale}"
+                "query={query} key_cache={key_cache} value_cache={value_cache} block_tables={tables} lengths={lengths} {scale} {packing}"
             )));
         }
         let leading = draw.pick(&[&[batch][..], &[batch], &[batch], &[], &[2, batch]]).to_vec();
@@ -107,9 +130,12 @@ impl Family for Attention {
         let cache = case.problem().tensor("key_cache").map_or(&[][..], |cache| cache.shape());
         let masked_fraction = draw.pick(&[0.0, 0.3, 0.95]);
         let most = case.problem().tensor("block_tables").map_or(0, |tables| tables.shape()[1] * cache[1]);
-        let value = |_| match name {
+        let starts = query_starts(case, most);
+        let new_tokens = |sequence: usize| starts.get(sequence + 1).map_or(0, |end| end - starts[sequence]);
+        let value = |index: usize| match name {
+            "query_starts" => starts[index] as f64,
             "block_tables" => draw.between(0, cache[0].saturating_sub(1)) as f64,
-            "lengths" if case.hostile => draw.between(0, most) as f64,
+            "lengths" if case.hostile => draw.between(new_tokens(index), most) as f64,
             "lengths" => most as f64,
             "attn_mask" if spec.dtype() == DType::Bool => f64::from(!draw.chance(masked_fraction)),
             "attn_mask" if draw.chance(masked_fraction) => f64::NEG_INFINITY,

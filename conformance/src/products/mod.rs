@@ -4,6 +4,7 @@ mod problems;
 
 use polyop_handle::{Config, Device, Result, TensorSpec};
 use polyop_ops::{Attribute, Problem, Registry, Schema};
+pub(crate) use problems::draw_integers;
 
 use crate::{
     activation::{ActivationError, ROUNDINGS},

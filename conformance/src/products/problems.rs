@@ -13,6 +13,10 @@ struct Arguments<'a> {
     draw: &'a mut Draw,
     schema: &'static Schema,
     dtype: DType,
+    weight_dtype: DType,
+    bias_dtype: DType,
+    /// The columns or the filters that were drawn.
+    filters: usize,
     channels_last: bool,
     text: String,
 }
@@ -26,13 +30,15 @@ impl Arguments<'_> {
     }
 
     fn tensor(&mut self, names: &[&str], shape: &[usize]) {
-        let spec = self.draw.input(self.dtype, shape, self.channels_last);
+        let dtype = if names.contains(&"bias") { self.bias_dtype } else { self.dtype };
+        let spec = self.draw.input(dtype, shape, self.channels_last);
         self.add(names, spec);
     }
 
     fn weight(&mut self, names: &[&str], shape: &[usize]) {
         let channels_last = self.draw.chance(0.3);
-        let spec = self.draw.input(self.dtype, shape, channels_last).with_constant(self.draw.chance(0.4));
+        let spec =
+            self.draw.input(self.weight_dtype, shape, channels_last).with_constant(self.draw.chance(0.4));
         self.add(names, spec);
     }
 
@@ -43,11 +49,53 @@ impl Arguments<'_> {
     }
 }
 
+/// How many multiply-adds a problem has, at the most.
+fn work(draw: &mut Draw) -> usize {
+    if draw.chance(0.06) { 2_000_000 } else { draw.pick(&[2000, 40_000, 200_000]) }
+}
+
+/// The tensors and the geometry of an 8-bit product whose factors have these dtypes, and its number of filters.
+pub(crate) fn draw_integers(
+    schema: &'static Schema,
+    draw: &mut Draw,
+    [dtype, weight_dtype]: [DType; 2],
+) -> Option<(String, usize)> {
+    let (channels_last, work) = (schema.name() == "qlinear_conv" && draw.chance(0.7), work(draw));
+    let mut line = Arguments {
+        draw,
+        schema,
+        dtype,
+        weight_dtype,
+        bias_dtype: DType::I32,
+        filters: 0,
+        channels_last,
+        text: String::new(),
+    };
+    if schema.name() == "qlinear_conv" {
+        convolution(&mut line, work)?
+    } else {
+        matrices(&mut line, work)
+    }
+    Some((line.text, line.filters))
+}
+
 pub(super) fn draw(schema: &'static Schema, draw: &mut Draw) -> Option<String> {
-    let (dtype, channels_last) = (draw.float(), draw.chance(0.5));
-    // Multiply-adds.
-    let work = if draw.chance(0.06) { 2_000_000 } else { draw.pick(&[2000, 40_000, 200_000]) };
-    let mut line = Arguments { draw, schema, dtype, channels_last, text: String::new() };
+    let (dtype, channels_last, work) = (draw.float(), draw.chance(0.5), work(draw));
+    let weight_dtype = if ["gemm", "linear", "inner_product"].contains(&schema.name()) {
+        draw.perhaps_narrower(dtype)
+    } else {
+        dtype
+    };
+    let mut line = Arguments {
+        draw,
+        schema,
+        dtype,
+        weight_dtype,
+        bias_dtype: dtype,
+        filters: 0,
+        channels_last,
+        text: String::new(),
+    };
     match schema.core().name() {
         _ if schema.name() == "linear_backward" => linear_backward(&mut line, work),
         "gemm" => matrices(&mut line, work),
@@ -101,7 +149,7 @@ fn matrices(line: &mut Arguments<'_>, work: usize) {
         if name == "gemm" && line.draw.chance(0.5) {
             operand.swap(rank - 2, rank - 1);
             line.add(&[flag], true);
-        } else if matches!(name, "matmul" | "linear") && line.draw.chance(0.15) {
+        } else if matches!(name, "matmul" | "linear" | "qlinear_matmul") && line.draw.chance(0.15) {
             *operand = vec![k];
         }
     }
@@ -119,6 +167,7 @@ fn matrices(line: &mut Arguments<'_>, work: usize) {
         [(&a, m), (&b, n)].into_iter().filter(|(operand, _)| operand.len() > 1).map(|(_, size)| size);
     let out = Vec::from_iter((0..of_a.len().max(of_b.len())).rev().map(joint).chain(matrix));
     let c = broadcasting(line.draw, &out);
+    line.filters = if b.len() > 1 { n } else { 1 };
     line.tensor(&["a", "mat1", "input", "self"], &a);
     line.weight(&["b", "mat2", "other", "weight"], &b);
     match name {
@@ -211,6 +260,7 @@ fn convolution(line: &mut Arguments<'_>, work: usize) -> Option<()> {
         [&[batch, groups * out_channels], &out_sizes[..]].concat(),
     ];
     let (input, output) = (&shapes[usize::from(transposed)], &shapes[usize::from(!transposed)]);
+    line.filters = output[1];
     line.tensor(&["grad_output"], output);
     line.tensor(&["input"], input);
     line.weight(&["weight"], &[&[groups * out_channels, in_channels], &kernel[..]].concat());

@@ -33,6 +33,14 @@ pub fn file(model: &str, name: &str) -> Result<PathBuf> {
     Ok(folder.join(name))
 }
 
+/// The path of a model that is one file: `name` itself, or the download of a name such as `owner/model/file.gguf`.
+pub fn single_file(name: &str) -> Result<PathBuf> {
+    match name.rsplit_once('/').filter(|_| !Path::new(name).exists()) {
+        Some((model, own)) => file(model, own),
+        None => Ok(name.into()),
+    }
+}
+
 /// The contents of a JSON file of `model`.
 pub fn json(model: &str, name: &str) -> Result<serde_json::Value> {
     let path = file(model, name)?;

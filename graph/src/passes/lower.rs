@@ -149,7 +149,7 @@ fn result_through(ir: &mut Ir, result: Operand, views: &[ViewOp], shape: Layout)
 fn linear_to_conv(ir: &mut Ir, node: &mut Node) -> Result<()> {
     let Some(gemm) = node.problem::<Gemm>() else { return Ok(()) };
     let is_unscaled = known(gemm.alpha) == Some(1.0) && known(gemm.beta) == Some(1.0);
-    if !is_unscaled || gemm.trans_a || gemm.b.rank() != 2 {
+    if !is_unscaled || gemm.trans_a || gemm.b.rank() != 2 || gemm.b.dtype() != gemm.a.dtype() {
         return Ok(());
     }
     let (last, shape) = (gemm.out.rank() - 1, gemm.out.shape());

@@ -150,13 +150,15 @@ pub(super) fn run(ir: &mut Ir, evaluator: &mut Evaluator<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Whether `node` is a product with a constant weight and bias, and nothing else in its epilogue.
+/// Whether `node` is a product with a constant weight and bias, and nothing else in its epilogue. A weight that is narrower than the
+/// result would lose the precision of its scales.
 fn takes_scales(ir: &Ir, node: &Node) -> bool {
     (node.is::<Conv>() || node.is::<Deconv>() || node.is::<InnerProduct>())
         && ["weight", "bias"]
             .into_iter()
             .filter_map(|name| node.tensor(name))
             .all(|it| ir.is_constant(it) && !it.is_empty())
+        && node.tensor("weight").map(|it| it.dtype()) == node.tensor("out").map(|it| it.dtype())
         && node.tensor("residual").is_none()
         && node.activation().is_some_and(Activation::is_identity)
 }

@@ -11,10 +11,12 @@ pub mod normalization;
 mod optimizer;
 pub mod pooling;
 pub mod products;
+pub mod quantized;
 pub(crate) mod random;
 pub mod reduction;
 pub mod resampling;
 pub mod rnn;
+mod sampling;
 mod shorthands;
 pub mod softmax;
 mod space;
@@ -38,5 +40,7 @@ crate::family!(
     resampling,
     loss,
     random,
-    optimizer
+    optimizer,
+    quantized,
+    sampling
 );

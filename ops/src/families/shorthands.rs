@@ -8,6 +8,11 @@ use crate::{
     ops::{Binary, Copy, Gemm},
 };
 
+fn matrix_shape(tensor: &Operand) -> [usize; 2] {
+    let (&columns, leading) = tensor.shape().split_last().expect("it has dimensions");
+    [leading.iter().fold(1, |rows, &size| size.saturating_mul(rows)), columns]
+}
+
 impl Planner<'_> {
     /// A contiguous [`Self::temporary`].
     pub(crate) fn contiguous(
@@ -54,6 +59,28 @@ impl Planner<'_> {
         let contiguous = self.contiguous(out.name(), dtype, out.shape())?;
         write(self, contiguous)?;
         self.copy(contiguous, out)
+    }
+
+    /// `tensor` with all dimensions but the last joined. It is a copy if its strides allow no such view.
+    pub(crate) fn as_matrix(&mut self, tensor: Operand) -> Result<Operand> {
+        match tensor.rank() {
+            ..=2 => tensor.with_rank(2),
+            _ => self.as_contiguous(tensor, tensor.dtype())?.reshape(&matrix_shape(&tensor)),
+        }
+    }
+
+    /// Has `write` fill `out` through a matrix, as [`Self::as_matrix`] shapes it.
+    pub(crate) fn through_matrix(
+        &mut self,
+        out: Operand,
+        write: impl FnOnce(&mut Self, Operand) -> Result<()>,
+    ) -> Result<()> {
+        match out.rank() {
+            ..=2 => write(self, out.with_rank(2)?),
+            _ => self.through_contiguous(out, out.dtype(), |planner, out| {
+                write(planner, out.reshape(&matrix_shape(&out))?)
+            }),
+        }
     }
 
     pub(crate) fn binary(

@@ -26,6 +26,16 @@ impl Operand {
         self.dtype().is_float().then_some(()).ok_or_else(complaint)
     }
 
+    /// The dtypes that a weight or a cache may have beside this input: its own, or 16-bit floats beside f32.
+    pub(crate) fn dtype_or_narrower(&self) -> &'static [DType] {
+        match self.dtype() {
+            DType::F16 => &[DType::F16],
+            DType::BF16 => &[DType::BF16],
+            DType::F64 => &[DType::F64],
+            _ => &[DType::F32, DType::F16, DType::BF16],
+        }
+    }
+
     /// Refuses another shape or dtype than that of `other`.
     pub fn check_like(&self, other: &Self) -> Result<()> {
         self.check_dtype(&[other.dtype()]).and_then(|()| self.check_shape(other.shape()))

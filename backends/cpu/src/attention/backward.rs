@@ -24,9 +24,10 @@ use polyop_ops::{
 
 use super::{
     call::{AttentionCall, QueryHead, TASK_FMAS, matrix_at, softmax_shift},
-    masks::key_blocks,
+    masks::{Visibility, key_blocks},
 };
 use crate::{
+    any_tensor::AnyTensor,
     blocking::{balanced_size, blocks_of},
     gemm::{Beta, PanelsB, PrefetchList, gemm, strided_offsets},
     machine,
@@ -119,12 +120,12 @@ impl LaneKernel for Run<'_, '_, '_> {
         let forward = AttentionCall::<V::Scalar, V::Scalar> {
             team: Team::of(context.stream, heads.min(fmas / TASK_FMAS))?,
             shape,
-            query: Extent::of(Some(&operands.query)),
+            query: AnyTensor::of(operands.query),
             key: Extent::of(Some(&operands.key)),
             value: Extent::of(Some(&operands.value)),
             mask: Extent::of(operands.mask.as_ref()),
             pages: None,
-            out: SharedMut::spanning(&mut operands.grad_query),
+            out: AnyTensor::of_mut(operands.grad_query.view_mut()),
             logsumexp: None,
             scale: operands.scale,
             is_causal: operands.is_causal,
@@ -187,7 +188,7 @@ impl<S: Lane> BackwardCall<'_, S> {
         let by_key_feature = strided_offsets(by_key_feature, padded_pitch(key_features));
         let by_value_feature = strided_offsets(by_value_feature, padded_pitch(value_features));
 
-        let q = call.queries(head).load::<V>(tile.clone(), call.scale, q);
+        let q = call.scaled_queries::<V>(head, tile.clone(), q);
         let d_out =
             matrix_at(&self.grad_output.0, &self.grad_output.1, &indices).load::<V>(tile.clone(), 1.0, d_out);
         transpose::<V>(q, Shape::new(tile.len(), key_features), q_t);
@@ -217,7 +218,7 @@ impl<S: Lane> BackwardCall<'_, S> {
 
         let (keys, values) =
             (call.keys(head.sequence, head.kv_head), call.values(head.sequence, head.kv_head));
-        for block in key_blocks::<V>(all_keys, call.is_causal, tile.clone(), KEY_BLOCK) {
+        for block in key_blocks::<V>(Visibility::of(call, head.sequence), tile.clone(), KEY_BLOCK) {
             let (skipped, shape) = (block.queries.start - tile.start, block.shape());
             let product = |a: MatrixMut<'_, S>,
                            b: MatrixMut<'_, S>,

@@ -1,24 +1,23 @@
 //! What the tasks of one attention call share, and the pieces of the online softmax that both kernels use.
 
+use std::ops::Range;
+
 use polyop_handle::{Element, TensorSpec};
-use polyop_ops::attention::AttentionShape;
+use polyop_ops::attention::{AttentionShape, PageTables};
 
 use crate::{
-    matrix::TensorRows,
-    simd::{Vector, math::splat},
-    span::{Extent, SharedMut, SpanMut, start_of},
+    any_tensor::AnyTensor,
+    matrix::{MatrixMut, Shape, TensorRows},
+    simd::{Lane, Store, Vector, math::splat},
+    span::{Extent, SharedMut, Span, SpanMut, start_of},
     threads::Team,
 };
 
 /// The multiply-adds that are worth a task.
 pub(super) const TASK_FMAS: usize = 1 << 16;
 
-/// The blocks of each sequence in a paged cache, and its keys.
-#[derive(Clone, Copy)]
-pub(super) struct PageTables<'a> {
-    pub tables: &'a [i64],
-    pub lengths: &'a [i64],
-}
+/// With more queries to a head than this, the tiled kernel is quicker than the one for decoding.
+pub(super) const MAX_DECODED_QUERIES: usize = 4;
 
 /// One head of the query.
 #[derive(Clone, Copy)]
@@ -29,16 +28,16 @@ pub(super) struct QueryHead {
     pub member: usize,
 }
 
-/// `T` is the tensors' type, and `S` the accumulator's.
+/// `T` is the type of the keys and values, and `S` the accumulator's.
 pub(super) struct AttentionCall<'a, T, S> {
     pub team: Team,
     pub shape: &'a AttentionShape,
-    pub query: Extent<'a, T>,
+    pub query: AnyTensor<'a>,
     pub key: Extent<'a, T>,
     pub value: Extent<'a, T>,
     pub mask: Extent<'a, S>,
     pub pages: Option<PageTables<'a>>,
-    pub out: SharedMut<'a, T>,
+    pub out: AnyTensor<'a>,
     /// One for each query, in the order of the output, if training needs it.
     pub logsumexp: Option<SharedMut<'a, S>>,
     pub scale: f64,
@@ -56,9 +55,51 @@ pub(super) fn matrix_at<'a, T: Element>(
     TensorRows { tensor: tensor.span(), first: start_of(spec, indices), stride, len }
 }
 
-impl<'a, T: Element, S: Element> AttentionCall<'a, T, S> {
-    pub(super) fn queries(&self, head: QueryHead) -> TensorRows<'a, T> {
-        matrix_at(&self.query, &self.shape.query, &[head.sequence, head.kv_head, head.member])
+impl<'a, T: Element, S: Lane> AttentionCall<'a, T, S> {
+    /// The new tokens of `sequence`, if those of several are packed along the first dimension.
+    pub(super) fn packed_tokens(&self, sequence: usize) -> Option<Range<usize>> {
+        self.pages.filter(|pages| pages.query_starts.is_some()).map(|pages| pages.tokens(sequence))
+    }
+
+    /// The offset of a query's row in the query or the result, which has `spec`. Queries are counted within their sequence.
+    fn row_offset(&self, spec: &TensorSpec, head: QueryHead, query: usize) -> isize {
+        let (outer, query) = self
+            .packed_tokens(head.sequence)
+            .map_or((head.sequence, query), |tokens| (tokens.start + query, 0));
+        [outer, head.kv_head, head.member, query]
+            .iter()
+            .zip(spec.strides())
+            .map(|(&index, stride)| index as isize * stride)
+            .sum()
+    }
+
+    /// Some queries of a head times the scale, as a padded matrix in `scratch`.
+    pub(super) fn scaled_queries<'b, V: Vector<Scalar = S>>(
+        &self,
+        head: QueryHead,
+        queries: Range<usize>,
+        scratch: SpanMut<'b, S>,
+    ) -> MatrixMut<'b, S> {
+        let shape = Shape::new(queries.len(), self.shape.key_features);
+        let matrix = MatrixMut::new(scratch, shape.columns);
+        for (row, query) in queries.enumerate().filter(|_| shape.columns > 0) {
+            self.query.load::<V>(
+                self.row_offset(&self.shape.query, head, query),
+                1,
+                matrix.row(row).slice(0, shape.columns),
+            );
+        }
+        V::vectorize(
+            #[inline(always)]
+            move || {
+                matrix.update::<V>(
+                    shape,
+                    #[inline(always)]
+                    |_, _, query| query * splat(self.scale),
+                )
+            },
+        );
+        matrix
     }
 
     /// In a paged cache, `sequence` counts blocks.
@@ -78,14 +119,30 @@ impl<'a, T: Element, S: Element> AttentionCall<'a, T, S> {
         }
     }
 
-    /// The result of one query.
+    /// The result of one query, for a call whose tensors have the accumulator's dtype.
     ///
     /// # Safety
     /// No other task may have that query.
-    pub(super) unsafe fn result(&self, head: QueryHead, query: usize) -> SpanMut<'a, T> {
-        let start = start_of(&self.shape.out, &[head.sequence, head.kv_head, head.member, query]);
+    pub(super) unsafe fn result(&self, head: QueryHead, query: usize) -> SpanMut<'a, S> {
+        let start = self.out.index(self.row_offset(&self.shape.out, head, query));
         // SAFETY: the caller's promise.
-        unsafe { self.out.claim() }.slice(start, self.shape.out.shape()[4])
+        unsafe { self.out.claim() }.span_mut().slice(start, self.shape.out.shape()[4])
+    }
+
+    /// Converts the start of `values` into the result of one query.
+    ///
+    /// # Safety
+    /// No other task may have that query.
+    pub(super) unsafe fn store_result<V: Vector<Scalar = S>>(
+        &self,
+        head: QueryHead,
+        query: usize,
+        values: Span<'_, S>,
+    ) {
+        let (offset, values) =
+            (self.row_offset(&self.shape.out, head, query), values.slice(0, self.shape.value_features));
+        // SAFETY: the caller's promise.
+        unsafe { self.out.claim() }.store::<V>(offset, 1, values, Store::Cached);
     }
 }
 

@@ -11,26 +11,25 @@
 
 use std::ops::Range;
 
-use polyop_handle::{Element, TensorSpec};
+use polyop_handle::Element;
 use polyop_ops::attention::AttentionShape;
 
-use super::call::{AttentionCall, QueryHead, TASK_FMAS, masked, softmax_shift};
+use super::{
+    call::{AttentionCall, MAX_DECODED_QUERIES, QueryHead, TASK_FMAS, masked, softmax_shift},
+    kv_rows::KvRows,
+};
 use crate::{
-    activation::convert_and_store,
     blocking::{blocks_of, nth_block},
     gemm::{GEMV_PREFETCH_BYTES, GEMV_STREAMS, add_dot_products},
-    matrix::{MatrixMut, Shape, TensorRows, padded_pitch},
+    matrix::{MatrixMut, Shape, padded_pitch},
     scratch::Scratch,
     simd::{
-        Store, Vector, for_each_vector,
+        Lane, Store, Vector, for_each_vector,
         math::{exp_of_negative, splat},
     },
     span::{SharedMut, Span, SpanMut},
     threads::PLANNED_THREADS,
 };
-
-/// With more queries to a head than this, the tiled kernel is the quicker.
-const MAX_QUERIES: usize = 4;
 
 /// The most queries of a task, over all the heads of a group.
 const TASK_ROWS: usize = 8;
@@ -43,7 +42,8 @@ const MIN_SPLIT: usize = 512;
 /// How many parts the keys are split into, or `None` if there are too many queries for this kernel.
 pub(super) fn key_splits(shape: &AttentionShape) -> Option<usize> {
     let tasks = shape.batch * shape.kv_heads * (shape.group * shape.queries).div_ceil(TASK_ROWS);
-    (shape.queries <= MAX_QUERIES).then(|| PLANNED_THREADS.div_ceil(tasks).min(shape.keys / MIN_SPLIT).max(1))
+    (shape.queries <= MAX_DECODED_QUERIES)
+        .then(|| PLANNED_THREADS.div_ceil(tasks).min(shape.keys / MIN_SPLIT).max(1))
 }
 
 /// The elements of a partial: the results, the maximum and the sum.
@@ -51,11 +51,30 @@ pub(super) fn partial_len(shape: &AttentionShape) -> usize {
     shape.value_features + 2
 }
 
-/// The head and the query of a row. Rows are counted through sequences, KV heads, their groups and the queries.
-fn locate(shape: &AttentionShape, row: usize) -> (QueryHead, usize) {
+/// What a row of the result is computed from.
+enum Source {
+    /// A query of a head, which is counted within its sequence.
+    Query(QueryHead, usize),
+    /// A packed token of a sequence with so many that the tiled kernel takes it.
+    Tiled,
+    /// A packed token that belongs to no sequence.
+    Padding,
+}
+
+/// Rows are counted through the dimensions of the result.
+fn locate<T: Element, S: Lane>(call: &AttentionCall<'_, T, S>, row: usize) -> Source {
+    let shape = call.shape;
     let (head, query) = (row / shape.queries, row % shape.queries);
     let (kv_head, member) = (head / shape.group, head % shape.group);
-    (QueryHead { sequence: kv_head / shape.kv_heads, kv_head: kv_head % shape.kv_heads, member }, query)
+    let outer = kv_head / shape.kv_heads;
+    let Some(sequence) = call.pages.map_or(Some(outer), |pages| pages.sequence_of(outer)) else {
+        return Source::Padding;
+    };
+    let head = QueryHead { sequence, kv_head: kv_head % shape.kv_heads, member };
+    match call.packed_tokens(sequence) {
+        Some(tokens) if tokens.len() > MAX_DECODED_QUERIES => Source::Tiled,
+        tokens => Source::Query(head, tokens.map_or(query, |tokens| outer - tokens.start)),
+    }
 }
 
 pub(super) fn run<V: Vector, T: Element>(
@@ -71,12 +90,14 @@ pub(super) fn run<V: Vector, T: Element>(
         let (head, split) = (task / splits / row_blocks, task % splits);
         let within_head = nth_block(rows_per_head, TASK_ROWS, task / splits % row_blocks);
         let rows = head * rows_per_head + within_head.start..head * rows_per_head + within_head.end;
-        let keys = call.pages.map_or(shape.keys, |pages| pages.lengths[head / shape.kv_heads] as usize);
-        let keys = if call.is_causal { keys.min(shape.queries) } else { keys };
+        let Source::Query(QueryHead { sequence, .. }, _) = locate(call, rows.start) else { return };
+        let unpaged = 0..if call.is_causal { shape.keys.min(shape.queries) } else { shape.keys };
+        let keys = call.pages.map_or(unpaged, |pages| pages.keys(sequence, head / shape.kv_heads));
+        let own = nth_block(keys.len(), keys.len().div_ceil(splits), split);
         let mut scratch = Scratch::take();
         let [results] = scratch.spans([TASK_ROWS * padded_pitch(len)]);
         let results = MatrixMut::new(results, len);
-        attend_split::<V, T>(call, rows.clone(), nth_block(keys, keys.div_ceil(splits), split), results);
+        attend_split::<V, T>(call, rows.clone(), keys.start + own.start..keys.start + own.end, results);
         for (index, row) in rows.enumerate() {
             // SAFETY: each split of each row has a partial of its own.
             unsafe { shared.claim() }.slice((row * splits + split) * len, len).copy_from(*results.row(index));
@@ -89,61 +110,29 @@ pub(super) fn run<V: Vector, T: Element>(
         let mut scratch = Scratch::take();
         let [merged] = scratch.spans([padded_pitch(shape.value_features)]);
         for row in nth_block(shape.rows(), rows_per_task, task) {
-            merge::<V>(
-                &partials[row * splits * len..][..splits * len],
-                merged.slice(0, shape.value_features),
-            );
-            let (head, query) = locate(shape, row);
-            // SAFETY: each task has queries of its own.
-            convert_and_store::<V, T>(*merged, unsafe { call.result(head, query) }, Store::Cached);
+            let merged = merged.slice(0, shape.value_features);
+            match locate(call, row) {
+                Source::Query(head, query) => {
+                    merge::<V>(&partials[row * splits * len..][..splits * len], merged);
+                    // SAFETY: each task has queries of its own.
+                    unsafe { call.store_result::<V>(head, query, *merged) };
+                }
+                Source::Tiled => {}
+                Source::Padding => {
+                    merged.fill_zeros();
+                    let heads = shape.kv_heads * shape.group;
+                    let at = [row / heads, row % heads / shape.group, row % shape.group];
+                    let offset = at
+                        .iter()
+                        .zip(shape.out.strides())
+                        .map(|(&index, stride)| index as isize * stride)
+                        .sum();
+                    // SAFETY: likewise.
+                    unsafe { call.out.claim() }.store::<V>(offset, 1, *merged, Store::Cached);
+                }
+            }
         }
     });
-}
-
-/// The keys or the values of one KV head of one sequence.
-struct KvRows<'a, T> {
-    /// In a paged cache, those of block 0.
-    rows: TensorRows<'a, T>,
-    spec: &'a TensorSpec,
-    /// In a paged cache, the sequence's blocks.
-    blocks: Option<&'a [i64]>,
-}
-
-impl<'a, T: Element> KvRows<'a, T> {
-    /// The features at one position. A cache that has them strided is copied to `buffer`.
-    #[inline(always)]
-    fn get(&self, position: usize, buffer: SpanMut<'a, T>) -> Span<'a, T> {
-        let rows = self.rows;
-        let Some(blocks) = self.blocks.filter(|_| rows.len > 0) else { return rows.row(position) };
-        let (block_size, strides) = (self.spec.shape()[2], self.spec.strides());
-        let offset = strides[0] * blocks[position / block_size] as isize
-            + rows.stride * (position % block_size) as isize;
-        let first = rows.first.wrapping_add_signed(offset);
-        if strides[3] == 1 {
-            return rows.tensor.slice(first, rows.len);
-        }
-        let copy = buffer.slice(0, rows.len);
-        copy.gather_from(rows.tensor, first, strides[3]);
-        *copy
-    }
-
-    /// Goes through `block` in four streams, each with a quarter of it. `visit` gets an index within the block from each, and its
-    /// row. An index beyond the block comes with the last row.
-    #[inline(always)]
-    fn for_each_in_streams(
-        &self,
-        block: &Range<usize>,
-        buffers: [SpanMut<'a, T>; GEMV_STREAMS],
-        mut visit: impl FnMut([usize; GEMV_STREAMS], [Span<'a, T>; GEMV_STREAMS]),
-    ) {
-        let per_stream = block.len().div_ceil(GEMV_STREAMS);
-        for first in 0..per_stream {
-            let indices: [usize; GEMV_STREAMS] = std::array::from_fn(|stream| first + stream * per_stream);
-            let row =
-                |stream: usize| self.get(block.start + indices[stream].min(block.len() - 1), buffers[stream]);
-            visit(indices, std::array::from_fn(row));
-        }
-    }
 }
 
 /// The state of one query's online softmax.
@@ -169,16 +158,15 @@ fn attend_split<V: Vector, T: Element>(
     ]);
     let (queries, scores) = (MatrixMut::new(queries, shape.key_features), MatrixMut::new(scores, KEY_BLOCK));
     let copies = copies.spans::<T, GEMV_STREAMS>([shape.key_features.max(features); GEMV_STREAMS]);
-    for (index, row) in rows.clone().enumerate() {
-        let (head, query) = locate(shape, row);
-        call.queries(head).load::<V>(query..query + 1, call.scale, queries.at(index, 0).data);
+    let query_of = |row: usize| match locate(call, row) {
+        Source::Query(head, query) => (head, query),
+        _ => unreachable!("the rows of a task have one token"),
+    };
+    for (index, (head, query)) in rows.clone().map(query_of).enumerate() {
+        call.scaled_queries::<V>(head, query..query + 1, queries.at(index, 0).data);
     }
     partials.clear(rows.len());
-    let (QueryHead { sequence, kv_head, .. }, _) = locate(shape, rows.start);
-    let blocks = call.pages.map(|pages| &pages.tables[sequence * shape.max_blocks.unwrap_or(0)..]);
-    let outer = if blocks.is_some() { 0 } else { sequence };
-    let keys = KvRows { rows: call.keys(outer, kv_head), spec: &shape.key, blocks };
-    let values = KvRows { rows: call.values(outer, kv_head), spec: &shape.value, blocks };
+    let [keys, values] = KvRows::of(call, query_of(rows.start).0);
 
     let mut softmaxes = [RunningSoftmax { max: f64::NEG_INFINITY, sum: 0.0 }; TASK_ROWS];
     for block in blocks_of(split, KEY_BLOCK) {
@@ -186,8 +174,7 @@ fn attend_split<V: Vector, T: Element>(
         keys.for_each_in_streams(&block, copies, |columns, keys| {
             add_dot_products::<V, T>(queries, keys, columns, scores, Shape::new(rows.len(), block.len()))
         });
-        for (index, row) in rows.clone().enumerate() {
-            let (head, query) = locate(shape, row);
+        for (index, (head, query)) in rows.clone().map(query_of).enumerate() {
             call.read_mask(head, query, block.start, mask.slice(0, block.len()));
             let visible = if call.is_causal {
                 (query + 1).saturating_sub(block.start).min(block.len())

@@ -1,17 +1,18 @@
 //! Attention without a matrix of scores in memory. It chooses between [`prefill`](super::prefill) for many queries and
-//! [`decode`](super::decode) for a few.
+//! [`decode`](super::decode) for a few. Where the tokens of several sequences are packed, it chooses for each sequence.
 
 use polyop_handle::{Config, Element, Isa, Result};
 use polyop_ops::{
     Context, Operand, Operator,
-    attention::{AttentionShape, FusedAttention, fused_attention},
+    attention::{AttentionShape, FusedAttention, PageTables, fused_attention},
 };
 
 use super::{
-    call::{AttentionCall, PageTables, TASK_FMAS},
+    call::{AttentionCall, TASK_FMAS},
     decode, prefill,
 };
 use crate::{
+    any_tensor::AnyTensor,
     machine,
     partition::input_slice,
     simd::{self, SimdKernel, Vector},
@@ -29,6 +30,11 @@ pub(super) struct AttentionKernel {
 impl Operator<FusedAttention> for AttentionKernel {
     fn make(problem: &mut fused_attention::Problem, config: &Config) -> Result<Self> {
         let isa = machine::isa(config)?;
+        for cache in [&mut problem.key, &mut problem.value] {
+            if simd::storage_dtype(isa, cache.dtype()) != cache.dtype() {
+                cache.require_rows(cache.dtype().accumulator());
+            }
+        }
         let shape = AttentionShape::require(problem, simd::storage_dtype(isa, problem.query.dtype()));
         problem.logsumexp.iter_mut().for_each(Operand::require_contiguous);
         Ok(Self {
@@ -44,7 +50,7 @@ impl Operator<FusedAttention> for AttentionKernel {
     }
 
     fn call(&self, operands: fused_attention::Operands<'_>, context: Context<'_>) -> Result<()> {
-        simd::dispatch(self.isa, self.shape.query.dtype(), Run { kernel: self, operands, context })
+        simd::dispatch(self.isa, self.shape.key.dtype(), Run { kernel: self, operands, context })
     }
 }
 
@@ -60,32 +66,32 @@ impl SimdKernel for Run<'_, '_, '_> {
     fn run<V: Vector, T: Element>(self) -> Result<()> {
         let Self { kernel: AttentionKernel { shape, key_splits, .. }, mut operands, mut context } = self;
         let pages = input_slice::<i64>(&operands.tables)?.zip(input_slice::<i64>(&operands.lengths)?);
-        if let Some((tables, lengths)) = pages {
-            FusedAttention::check_pages(tables, lengths, shape.key.shape()[0], shape.key.shape()[2])?;
-        }
+        let (query_starts, window) = (input_slice::<i64>(&operands.query_starts)?, operands.window as usize);
+        let pages = pages.map(|(tables, lengths)| PageTables { tables, lengths, query_starts, window });
+        pages
+            .iter()
+            .try_for_each(|pages| pages.check(shape.batch, shape.key.shape()[0], shape.key.shape()[2]))?;
         // A query's fixed cost is about that of 16 keys.
         let fmas = (operands.query.len() + operands.out.len()).saturating_mul(shape.keys + 16);
         let call = AttentionCall::<T, V::Scalar> {
             team: Team::of(context.stream, fmas / TASK_FMAS)?,
             shape,
-            query: Extent::of(Some(&operands.query)),
+            query: AnyTensor::of(operands.query),
             key: Extent::of(Some(&operands.key)),
             value: Extent::of(Some(&operands.value)),
             mask: Extent::of(operands.mask.as_ref()),
-            pages: pages.map(|(tables, lengths)| PageTables { tables, lengths }),
-            out: SharedMut::spanning(&mut operands.out),
+            pages,
+            out: AnyTensor::of_mut(operands.out.view_mut()),
             logsumexp: SharedMut::of(operands.logsumexp.as_mut())?,
             scale: operands.scale,
             is_causal: operands.is_causal,
             mask_is_boolean: operands.mask_is_boolean,
         };
-        match *key_splits {
-            Some(splits) => decode::run::<V, T>(
-                &call,
-                splits,
-                bytemuck::cast_slice_mut(context.workspace.as_mut_bytes()?),
-            ),
-            None => prefill::run::<V, T>(&call),
+        if let Some(splits) = *key_splits {
+            decode::run::<V, T>(&call, splits, bytemuck::cast_slice_mut(context.workspace.as_mut_bytes()?));
+        }
+        if key_splits.is_none() || query_starts.is_some() {
+            prefill::run::<V, T>(&call);
         }
         Ok(())
     }

@@ -14,9 +14,8 @@ pub(super) struct CacheWriteKernel;
 
 impl Operator<ReshapeAndCache> for CacheWriteKernel {
     fn make(problem: &mut reshape_and_cache::Problem, _: &Config) -> Result<Self> {
-        for new in [&mut problem.key, &mut problem.value] {
-            new.require_rows(new.dtype());
-        }
+        problem.key.require_rows(problem.key_cache.dtype());
+        problem.value.require_rows(problem.value_cache.dtype());
         problem.slots.require_indices();
         Ok(Self)
     }

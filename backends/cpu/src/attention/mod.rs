@@ -6,6 +6,7 @@ mod causal_mask;
 mod decode;
 mod fused;
 mod kv_cache;
+mod kv_rows;
 mod masks;
 mod prefill;
 mod rotary;

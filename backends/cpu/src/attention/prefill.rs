@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! in parallel, for each head × tile of up to 128 queries
-//!     for each block of up to 192 keys that a causal mask does not hide from all of them
+//!     for each block of up to 192 keys that a causal mask or a sliding window does not hide from all of them
 //!         Sᵀ = K·Qᵀ                  by the GEMM microkernel
 //!         Pᵀ = exp(Sᵀ − max), and rescale Oᵀ and the sums to the new maxima
 //!         Oᵀ += Vᵀ·Pᵀ                by the GEMM microkernel
@@ -17,17 +17,17 @@ use polyop_handle::Element;
 use polyop_ops::attention::AttentionShape;
 
 use super::{
-    call::{AttentionCall, QueryHead, softmax_shift},
-    masks::key_blocks,
+    call::{AttentionCall, MAX_DECODED_QUERIES, QueryHead, softmax_shift},
+    kv_rows::KvRows,
+    masks::{Visibility, key_blocks},
 };
 use crate::{
-    activation::convert_and_store,
     blocking::{balanced_size, nth_block},
     gemm::{Beta, PanelsB, PrefetchList, gemm, strided_offsets},
     matrix::{MatrixMut, Shape, padded_pitch, transpose},
     scratch::Scratch,
     simd::{
-        Arithmetic, Lane, MAX_LANES, Store, UNROLL, Unrolled, Vector, cast,
+        Arithmetic, Lane, MAX_LANES, UNROLL, Unrolled, Vector, cast,
         math::{exp_of_negative, splat},
     },
     span::SpanMut,
@@ -74,14 +74,36 @@ struct Buffers<'a, S> {
 }
 
 pub(super) fn run<V: Vector, T: Element>(call: &AttentionCall<'_, T, V::Scalar>) {
-    let AttentionShape { batch, kv_heads, group, queries, key_features, value_features, .. } = *call.shape;
-    let tile_size = balanced_size(queries, QUERY_TILE, UNROLL * V::LANES);
-    let (tiles, columns) = (queries.div_ceil(tile_size), tile_size.next_multiple_of(UNROLL * MAX_LANES));
+    let AttentionShape { kv_heads, group, key_features, value_features, .. } = *call.shape;
+    let sequences = call.pages.map_or(call.shape.batch, |pages| pages.lengths.len());
+    // Packed sequences with few tokens are left to the kernel for decoding.
+    let queries_of = |sequence| match call.packed_tokens(sequence) {
+        Some(tokens) if tokens.len() <= MAX_DECODED_QUERIES => 0,
+        tokens => tokens.map_or(call.shape.queries, |tokens| tokens.len()),
+    };
+    let most_queries = if call.pages.is_some() {
+        (0..sequences).map(queries_of).max().unwrap_or(0)
+    } else {
+        call.shape.queries
+    };
+    let tile_size = balanced_size(most_queries, QUERY_TILE, UNROLL * V::LANES);
+    let (tiles, columns) = (most_queries.div_ceil(tile_size), tile_size.next_multiple_of(UNROLL * MAX_LANES));
     let longest = key_features.max(value_features).max(KEY_BLOCK);
     // A transposition may write some rows more.
     let per_query = |rows: usize| (rows + 4) * padded_pitch(columns);
     let block = Shape::new(KEY_BLOCK, longest).capacity();
-    call.team.for_each(batch * kv_heads * group * tiles, &|task| {
+    call.team.for_each(sequences * kv_heads * group * tiles, &|task| {
+        let head = task / tiles;
+        let head = QueryHead {
+            sequence: head / group / kv_heads,
+            kv_head: head / group % kv_heads,
+            member: head % group,
+        };
+        // Under a causal mask the last queries take longest, so they start first.
+        let tile = nth_block(queries_of(head.sequence), tile_size, tiles - 1 - task % tiles);
+        if tile.is_empty() {
+            return;
+        }
         let (mut scratch, mut tables) = (Scratch::take(), Scratch::take());
         let lens = [
             per_query(key_features),
@@ -97,14 +119,6 @@ pub(super) fn run<V: Vector, T: Element>(call: &AttentionCall<'_, T, V::Scalar>)
             [query_tile, scores, results].map(|data| MatrixMut::new(data, columns));
         let [row_offsets, prefetch] = tables.spans([longest, PREFETCH_LINES]);
         let per_query = PerQuery { queries: query_tile, scores, results, maxima, sums };
-        let head = task / tiles;
-        let head = QueryHead {
-            sequence: head / group / kv_heads,
-            kv_head: head / group % kv_heads,
-            member: head % group,
-        };
-        // Under a causal mask the last queries take longest, so they start first.
-        let tile = nth_block(queries, tile_size, tiles - 1 - task % tiles);
         attend::<V, T>(call, head, tile, Buffers { per_query, loaded, transposed, row_offsets, prefetch });
     });
 }
@@ -115,25 +129,28 @@ fn attend<V: Vector, T: Element>(
     tile: Range<usize>,
     buffers: Buffers<'_, V::Scalar>,
 ) {
-    let AttentionShape { key_features, value_features, keys: all_keys, .. } = *call.shape;
+    let AttentionShape { key_features, value_features, .. } = *call.shape;
     let Buffers { per_query: all, loaded, transposed, .. } = buffers;
-    let (keys, values) = (call.keys(head.sequence, head.kv_head), call.values(head.sequence, head.kv_head));
+    let mut copy = Scratch::take();
+    let ([row_copy], [keys, values]) =
+        (copy.spans([key_features.max(value_features)]), KvRows::of(call, head));
     let row_offsets = strided_offsets(buffers.row_offsets, all.scores.pitch);
-    let scaled_queries = call.queries(head).load::<V>(tile.clone(), call.scale, loaded);
+    let scaled_queries = call.scaled_queries::<V>(head, tile.clone(), loaded);
     transpose::<V>(scaled_queries, Shape::new(tile.len(), key_features), all.queries);
     all.results.clear(value_features);
     all.maxima.fill(Lane::LOWEST);
     all.sums.fill_zeros();
 
-    let visible_keys = if call.is_causal { all_keys.min(tile.end) } else { all_keys };
-    for key_block in key_blocks::<V>(all_keys, call.is_causal, tile.clone(), KEY_BLOCK) {
+    let visibility = Visibility::of(call, head.sequence);
+    let visible_keys = visibility.end(&tile);
+    for key_block in key_blocks::<V>(visibility, tile.clone(), KEY_BLOCK) {
         let (block, queries, scores_shape) =
             (key_block.keys.clone(), key_block.queries.clone(), key_block.shape());
         let active = all.skipping(queries.start - tile.start);
 
         let mut prefetch = PrefetchList::new(buffers.prefetch);
-        prefetch.add_rows(values, block.clone());
-        let a = keys.load::<V>(block.clone(), 1.0, loaded).as_ref();
+        values.prefetch(block.clone(), &mut prefetch);
+        let a = keys.load::<V>(block.clone(), loaded, row_copy).as_ref();
         let b = PanelsB::row_major::<V>(*active.queries.data, row_offsets.slice(0, key_features));
         gemm::<V>(a, b, Beta::Zero, active.scores, scores_shape, &prefetch);
 
@@ -144,10 +161,10 @@ fn attend<V: Vector, T: Element>(
         }
 
         let mut prefetch = PrefetchList::new(buffers.prefetch);
-        prefetch.add_rows(keys, block.end..visible_keys.min(block.end + block.len()));
+        keys.prefetch(block.end..visible_keys.min(block.end + block.len()), &mut prefetch);
         let a = MatrixMut::new(transposed, block.len());
         transpose::<V>(
-            values.load::<V>(block.clone(), 1.0, loaded),
+            values.load::<V>(block.clone(), loaded, row_copy),
             Shape::new(block.len(), value_features),
             a,
         );
@@ -176,7 +193,7 @@ fn attend<V: Vector, T: Element>(
     transpose::<V>(all.results, shape, rows);
     for (row, query) in tile.enumerate() {
         // SAFETY: each task has queries of its own.
-        convert_and_store::<V, T>(*rows.row(row), unsafe { call.result(head, query) }, Store::Cached);
+        unsafe { call.store_result::<V>(head, query, *rows.row(row)) };
     }
 }
 

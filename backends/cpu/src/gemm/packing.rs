@@ -1,5 +1,7 @@
 //! B as the microkernel reads it: panels of NR columns.
 
+use polyop_handle::Element;
+
 use super::microkernel::{nr, nr_vectors};
 use crate::{
     matrix::{MatrixMut, Shape},
@@ -55,7 +57,11 @@ pub(crate) fn strided_offsets(table: SpanMut<'_, usize>, pitch: usize) -> Span<'
 
 /// Packs a row-major block of B into dense panels of KC × NR, one after the other. The last is filled up with zeros.
 #[inline(never)]
-pub(crate) fn pack_b<V: Vector>(b: MatrixMut<'_, V::Scalar>, shape: Shape, panels: SpanMut<'_, V::Scalar>) {
+pub(crate) fn pack_b<V: Vector, T: Element>(
+    b: MatrixMut<'_, V::Scalar>,
+    shape: Shape,
+    panels: SpanMut<'_, T>,
+) {
     let Shape { rows: kc, columns: nc } = shape;
     V::vectorize(
         #[inline(always)]

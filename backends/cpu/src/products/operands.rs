@@ -3,7 +3,7 @@
 use super::{
     call::ProductCall,
     input_tile::{ByIndex, InputTile, TileSource},
-    prepack::{Prepack, gather_b},
+    prepack::{PackedFormat, Prepack, gather_b},
     tiling::{KBlock, TileBuffers},
 };
 use crate::{
@@ -148,7 +148,13 @@ impl OperandB {
 
     /// The scratch elements that [`Self::unpacked`] needs for a KC × NC block, and the rows that it gathers.
     pub(super) fn scratch_needs(&self, block: Shape) -> (usize, usize) {
-        if self.prepack.is_some() { (0, 0) } else { (block.capacity(), block.rows) }
+        match self.prepack.as_ref().map(|prepack| prepack.key.format) {
+            Some(PackedFormat::Panels(format)) if format.narrow.is_some() => {
+                (block.rows * block.columns.next_multiple_of(format.nr), 0)
+            }
+            Some(_) => (0, 0),
+            None => (block.capacity(), block.rows),
+        }
     }
 
     /// `block` where it lies, or else a copy. `k_offsets` has an entry for each row, of which the VNNI layout has half as many.

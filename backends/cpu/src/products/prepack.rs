@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use polyop_handle::{DType, Element, bf16, f16};
+
 use super::{
     call::ProductCall,
     planning::Planning,
@@ -9,6 +11,7 @@ use super::{
 };
 use crate::{
     activation::convert_and_store,
+    any_tensor::widen,
     blocking::{Blocks, nth_block},
     gemm::{
         interleave_bf16,
@@ -18,7 +21,7 @@ use crate::{
     matrix::{MatrixMut, Shape},
     scratch::Scratch,
     simd::{MAX_LANES, Store, Vector},
-    span::{SharedMut, SpanMut},
+    span::{SharedMut, Span, SpanMut},
 };
 
 /// The columns of panels, or the rows of a row-major matrix, that one task packs.
@@ -52,6 +55,8 @@ pub(super) struct PanelFormat {
     pub nr: usize,
     pub vnni: bool,
     pub k_blocks: Blocks,
+    /// The dtype of a 16-bit constant, whose panels stay that narrow. A block of them is widened when a tile needs it.
+    pub narrow: Option<DType>,
 }
 
 /// The elements that `k` values take along K. In the VNNI layout each holds two.
@@ -73,6 +78,23 @@ pub(super) fn row_major_len(matrix: &TensorMatrix) -> usize {
 }
 
 impl PanelFormat {
+    /// The elements of the accumulator's type that `len` packed values take.
+    pub(super) fn stored_len(&self, len: usize) -> usize {
+        if self.narrow.is_some() { len / 2 } else { len }
+    }
+
+    /// Fills `to` with narrow packed values, from the one at `offset` on.
+    pub(super) fn widen<V: Vector>(&self, packed: &[V::Scalar], offset: usize, to: SpanMut<'_, V::Scalar>) {
+        fn values<S: Element, T: Element>(packed: &[S], offset: usize) -> Span<'_, T> {
+            Span::new(&bytemuck::cast_slice(packed)[offset..])
+        }
+        match self.narrow {
+            Some(DType::F16) if V::NATIVE => widen::<V, f16>(values(packed, offset), to),
+            Some(DType::BF16) if V::NATIVE => widen::<V, bf16>(values(packed, offset), to),
+            _ => unreachable!("the panels are not narrow"),
+        }
+    }
+
     /// Where the panel that starts at `column` lies, for one block of K of a matrix of `size`, which is K × N.
     pub(super) fn offset(&self, size: Shape, batch: usize, k_block: &Range<usize>, column: usize) -> usize {
         let rows_before = batch * packed_k(size.rows, self.vnni) + packed_k(k_block.start, self.vnni);
@@ -115,10 +137,18 @@ impl Prepack {
     }
 
     pub(super) fn pack<V: Vector>(&self, call: &ProductCall<'_, V::Scalar>, packed: &mut [V::Scalar]) {
-        let packed = SharedMut::new(packed);
+        let matrix = &self.key.matrix;
         match self.key.format {
-            PackedFormat::Panels(format) => pack_panels::<V>(call, &self.key.matrix, format, &packed),
-            PackedFormat::RowMajor => pack_row_major::<V>(call, &self.key.matrix, &packed),
+            PackedFormat::Panels(format) => match format.narrow {
+                Some(DType::F16) if V::NATIVE => {
+                    pack_panels::<V, f16>(call, matrix, format, bytemuck::cast_slice_mut(packed))
+                }
+                Some(DType::BF16) if V::NATIVE => {
+                    pack_panels::<V, bf16>(call, matrix, format, bytemuck::cast_slice_mut(packed))
+                }
+                _ => pack_panels::<V, V::Scalar>(call, matrix, format, packed),
+            },
+            PackedFormat::RowMajor => pack_row_major::<V>(call, matrix, &SharedMut::new(packed)),
             PackedFormat::Winograd { .. } => unreachable!("that algorithm transforms its own weights"),
         }
     }
@@ -146,12 +176,13 @@ pub(super) fn gather_b<'a, V: Vector>(
     b
 }
 
-fn pack_panels<V: Vector>(
+fn pack_panels<V: Vector, T: Element>(
     call: &ProductCall<'_, V::Scalar>,
     b: &TensorMatrix,
     format: PanelFormat,
-    packed: &SharedMut<'_, V::Scalar>,
+    packed: &mut [T],
 ) {
+    let packed = SharedMut::new(packed);
     let size = Shape::new(b.columns.len(), b.rows.len());
     let (k_blocks, n_blocks) = (format.k_blocks.count(), size.columns.div_ceil(PACKED_TOGETHER));
     call.team.for_each(b.batch.len() * k_blocks * n_blocks, &|task| {
@@ -168,7 +199,7 @@ fn pack_panels<V: Vector>(
         // SAFETY: each task has panels of its own.
         let panels =
             unsafe { packed.claim() }.slice(offset, shape.rows * shape.columns.next_multiple_of(format.nr));
-        pack_b::<V>(block, shape, panels);
+        pack_b::<V, T>(block, shape, panels);
     });
 }
 

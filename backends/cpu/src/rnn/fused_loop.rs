@@ -227,7 +227,7 @@ fn pack_weight<V: Vector, T: Element>(team: &Team, weight: &View<'_>, packed: &m
         // SAFETY: each task has panels of its own.
         let panels = unsafe { packed.claim() }.slice(task * UNIT_BLOCK * hidden, UNIT_BLOCK * hidden);
         panels.fill_zeros();
-        pack_b::<V>(transposed, shape.transposed(), panels);
+        pack_b::<V, V::Scalar>(transposed, shape.transposed(), panels);
     });
 }
 

@@ -15,7 +15,7 @@ use super::{
 
 /// A build that will never meet AVX-512 can leave out its kernels, which take over a third of this crate's build.
 #[cfg(target_arch = "x86_64")]
-const WITH_AVX512: bool = option_env!("POLYOP_BUILD_WITHOUT_AVX512").is_none();
+pub(super) const WITH_AVX512: bool = option_env!("POLYOP_BUILD_WITHOUT_AVX512").is_none();
 
 /// A closure that is generic over the vector type and the element type. [`dispatch`] picks both, and calls `run`.
 pub(crate) trait SimdKernel {

@@ -7,6 +7,7 @@
 //! | `native`, `intrinsics`, `x86`, `neon` | vectors in registers, written once over a table of each ISA's intrinsics |
 //! | `portable` | vectors as arrays: the fallback, f64 and integers |
 //! | `dispatch` | the run-time choice of `V` and `T` |
+//! | `integer` | vectors of i32 with dot products of bytes, and their own dispatch |
 //! | `unrolled`, `math` | several vectors as one value, and `exp`, `log`, `tanh` and `erf` |
 //! | `loops`, `sum`, `taps`, `argmax`, `half_max`, `transpose` | loops that own their unrolling, bounds checks and tails |
 //!
@@ -21,6 +22,7 @@ mod argmax;
 mod arithmetic;
 mod dispatch;
 mod half_max;
+mod integer;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod intrinsics;
 mod lane;
@@ -46,6 +48,7 @@ pub(crate) use dispatch::{
     storage_dtype,
 };
 pub(crate) use half_max::{HALF_LANES, max_of_halves};
+pub(crate) use integer::{ByteDot, IntKernel, IntLevel, IntVector};
 pub(crate) use lane::{Lane, cast};
 pub(crate) use loops::{Prefetch, Store, fence, fill, fill_prefetching, for_each_vector, store_unrolled};
 pub(crate) use sum::{kahan_sum, kahan_sum_over};

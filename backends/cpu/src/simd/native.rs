@@ -15,7 +15,7 @@ use crate::span::SpanMut;
 const SIGN: u32 = 1 << 31;
 
 #[derive(Clone, Copy)]
-pub(super) struct Native<S: Intrinsics>(S::Floats);
+pub(super) struct Native<S: Intrinsics>(pub(super) S::Floats);
 
 macro_rules! arithmetic {
     ($($Trait:ident::$method:ident),*) => {$(

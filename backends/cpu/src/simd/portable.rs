@@ -11,7 +11,7 @@ use super::{
 };
 
 #[derive(Clone, Copy)]
-pub(super) struct Portable<A, const N: usize>([A; N]);
+pub(super) struct Portable<A, const N: usize>(pub(super) [A; N]);
 
 impl<A: Lane, const N: usize> Portable<A, N> {
     #[inline(always)]

@@ -289,7 +289,7 @@ fn dot_bf16(a: __m512, b: __m512, mut sum: __m512) -> __m512 {
 #[inline]
 #[target_feature(enable = "avx")]
 #[cfg_attr(miri, allow(unused))]
-fn scheduling_barrier(mut value: __m256) -> __m256 {
+pub(super) fn scheduling_barrier(mut value: __m256) -> __m256 {
     // SAFETY: it does nothing.
     #[cfg(not(miri))]
     unsafe {

@@ -130,12 +130,7 @@ pub fn parallel_chunks<T: Send>(
     task: impl Fn(usize, &mut [T]) + Sync,
 ) -> Result<()> {
     ensure!(chunk_len > 0, "chunk_len", "is 0, but must be positive");
-    let count = items.len().div_ceil(chunk_len);
-    let chunks = Mutex::new(items.chunks_mut(chunk_len).enumerate());
-    Team::of(stream, count)?.for_each(count, &|_| {
-        let next = chunks.lock().unwrap_or_else(PoisonError::into_inner).next();
-        next.into_iter().for_each(|(index, chunk)| task(index, chunk));
-    });
+    Team::of(stream, items.len().div_ceil(chunk_len))?.for_each_chunk(items, chunk_len, &task);
     Ok(())
 }
 
@@ -174,6 +169,21 @@ impl Team {
             Some(pool) if count > 1 && pool.threads() > 1 => pool.run(count, task),
             _ => (0..count).for_each(task),
         }
+    }
+
+    /// Runs `task(index, chunk)` for each chunk of `chunk_len` items. Chunks are handed out in order, to whichever worker is free.
+    pub(crate) fn for_each_chunk<T: Send>(
+        &self,
+        items: &mut [T],
+        chunk_len: usize,
+        task: &(dyn Fn(usize, &mut [T]) + Sync),
+    ) {
+        let count = items.len().div_ceil(chunk_len);
+        let chunks = Mutex::new(items.chunks_mut(chunk_len).enumerate());
+        self.for_each(count, &|_| {
+            let next = chunks.lock().unwrap_or_else(PoisonError::into_inner).next();
+            next.into_iter().for_each(|(index, chunk)| task(index, chunk));
+        });
     }
 }
 

@@ -44,6 +44,12 @@ inline double __longlong_as_double(long long bits) {
 inline long long __double_as_longlong(double value) {
     return __builtin_bit_cast(long long, value);
 }
+inline int dp4a(unsigned a, unsigned b, int sum) {
+    for (int shift = 0; shift < 32; shift += 8) {
+        sum += (signed char)(a >> shift) * (signed char)(b >> shift);
+    }
+    return sum;
+}
 inline unsigned __umulhi(unsigned a, unsigned b) {
     return (unsigned long long)a * b >> 32;
 }

@@ -27,6 +27,7 @@ mod lrn;
 mod normalization;
 mod pooling;
 mod products;
+mod quantized;
 mod reduction;
 mod resampling;
 mod rnn;
@@ -60,5 +61,6 @@ families!(
     attention,
     indexing,
     reduction,
-    resampling
+    resampling,
+    quantized
 );

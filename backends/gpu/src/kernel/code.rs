@@ -2,8 +2,8 @@
 
 use polyop_handle::DType;
 use polyop_ops::{
-    Choice, activation::Function, elementwise::BinaryAlgorithm, program::Opcode, reduction::Reducer,
-    resampling::Interpolation, rnn::RnnCell,
+    Choice, activation::Function, elementwise::BinaryAlgorithm, program::Opcode, quantized::QuantFormat,
+    reduction::Reducer, resampling::Interpolation, rnn::RnnCell,
 };
 
 /// The values of an enum, in the order of their codes.
@@ -59,6 +59,7 @@ coded! {
     BinaryAlgorithm: "BINARY", Choice::name;
     RnnCell: "CELL", Choice::name;
     Opcode: "OPCODE", Choice::name;
+    QuantFormat: "FORMAT", Choice::name;
     Reducer: "REDUCER", Choice::name;
     Interpolation: "INTERPOLATION", Choice::name;
 }

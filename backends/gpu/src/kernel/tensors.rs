@@ -15,6 +15,10 @@ pub enum ElementType {
     I64,
     /// bool, as bytes.
     Bool,
+    /// u8, or i8 as its bits.
+    U8,
+    /// i32.
+    I32,
     /// The dtype that the kernel's option `cast_dtype` names.
     Cast,
 }
@@ -65,6 +69,12 @@ contents! {
     Indices: I64, false;
     /// bool, one element at a time.
     Flags: Bool, false;
+    /// u8 or i8, one element at a time or four in a word.
+    Bytes: U8, false;
+    /// i32, one element at a time.
+    Words: I32, false;
+    /// The dtype of the option `cast_dtype`, one element at a time.
+    CastElements: Cast, false;
     /// i64, in vectors.
     IndexVectors: I64, true;
     /// The dtype of the option `cast_dtype`, in vectors.

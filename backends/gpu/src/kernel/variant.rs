@@ -100,6 +100,8 @@ impl Variant {
             ElementType::Real => self.vectorization.dtype.accumulator(),
             ElementType::I64 => DType::I64,
             ElementType::Bool => DType::Bool,
+            ElementType::U8 => DType::U8,
+            ElementType::I32 => DType::I32,
             ElementType::Cast => {
                 let option = self.signature.options.iter().position(|option| option.name == "cast_dtype");
                 DType::ALL[self.options[option.expect("a kernel that casts has that option")]]

@@ -210,6 +210,19 @@ pub(super) fn cuts(schema: &Schema, arguments: &[Argument]) -> Vec<Cut> {
         }
         "reduce_axes" => call.of_all_tensors((0..rank).filter(|&dim| call.cut(&[(&["out"], dim)]).size > 1)),
         "embedding" => (0..call.rank("indices")).map(|dim| call.cut(&[(&["indices", "out"], dim)])).collect(),
+        "dequantize_rows" => {
+            vec![
+                call.cut(&[(
+                    &[if call.tensor("indices").is_some() { "indices" } else { "weight" }, "out"],
+                    0,
+                )]),
+            ]
+        }
+        "weight_only_linear" => vec![
+            call.cut(&[(&["input", "experts", "out"], 0)]),
+            call.cut(&[(&["weight"], 1), (&["bias", "out"], -1)]),
+        ],
+        "integer_conv" => vec![call.cut(&[(&["input", "out"], 0)])],
         "rotary_embedding" => vec![call.cut(&[(&["input", "positions", "out"], 0)])],
         "fused_attention" | "fused_attention_backward" if call.tensor("tables").is_none() => {
             call.of_all_tensors(0..2)
@@ -247,5 +260,5 @@ pub(super) fn separate_gradients(schema: &Schema, arguments: &[Argument]) -> Opt
 
 /// Whether the core's plan binds the argument `name` a part at a time by itself.
 pub(super) fn is_bound_in_parts(schema: &Schema, name: &str) -> bool {
-    (schema.name(), name) == ("embedding", "weight")
+    matches!((schema.name(), name), ("embedding" | "dequantize_rows", "weight"))
 }

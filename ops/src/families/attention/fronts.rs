@@ -1,13 +1,11 @@
-//! Attention over tensors, and over a paged cache.
+//! PyTorch's attention.
 
 use polyop_handle::{DType, Error, Layout, Result, ensure};
 
 use super::fused::{FusedAttention, fused_attention};
-use crate::{
-    Front, Operand, Planner, Scalar, built_in, elementwise::broadcast_shapes, indexing::check_indices,
-};
+use crate::{Front, Operand, Planner, Scalar, built_in, elementwise::broadcast_shapes};
 
-crate::listed!(ScaledDotProductAttention, PagedAttention);
+crate::listed!(ScaledDotProductAttention);
 
 built_in! {
     /// PyTorch's `scaled_dot_product_attention`, without dropout: `softmax(scale·query·keyᵀ + attn_mask)·value`.
@@ -40,38 +38,6 @@ built_in! {
         enable_gqa: bool = false,
     } -> {
         /// … × H × L × E.
-        out: Output,
-    }
-}
-
-built_in! {
-    /// `softmax(scale·query·keyᵀ)·value` for one new token of each sequence, over keys and values in blocks of a cache.
-    ///
-    /// Key `s` of sequence `b` is `key_cache[block_tables[b, s / block size], s % block size]`.
-    #[example]
-    /// // Equal scores make the result the mean of the three values that the sequence has.
-    /// let q = Tensor::zeros(DType::F32, &[1, 1, 8])?;
-    /// let keys = Tensor::zeros(DType::F32, &[2, 2, 1, 8])?;
-    /// let values = View::new(&[6.0_f32, 99.0, 1.0, 2.0], &[2, 2, 1, 1])?;
-    /// let tables = View::new(&[1_i64, 0], &[1, 2])?;
-    /// let lengths = View::new(&[3_i64], &[1])?;
-    /// let y = PagedAttention::run(PagedAttention::args(&q, &keys, &values, &tables, &lengths))?.out;
-    /// assert_eq!(format!("{:.2?}", y.to_vec::<f32>()?), "[3.00]");
-    pub struct PagedAttention: Front in paged_attention {
-        /// Floats, B × H × D.
-        query: Input,
-        /// blocks × block size × KV heads × D. The KV heads divide H.
-        key_cache: Input,
-        /// Likewise, with E features.
-        value_cache: Input,
-        /// Integers, B × the most blocks of a sequence: its blocks in order. Those beyond its length are not read.
-        block_tables: Input,
-        /// B integers: the keys of each sequence. One with none gives zeros.
-        lengths: Input,
-        /// The weight of the scores. By default `1 / sqrt(D)`.
-        scale: Option<Scalar>,
-    } -> {
-        /// B × H × E.
         out: Output,
     }
 }
@@ -233,31 +199,4 @@ fn add_batches(planner: &mut Planner<'_>, mut problem: fused_attention::Problem)
         }
         add_batches(planner, one)
     })
-}
-
-impl Front for PagedAttention {
-    type Core = FusedAttention;
-
-    fn lower(problem: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
-        let (query, keys, values, tables) =
-            (problem.query, problem.key_cache, problem.value_cache, problem.block_tables);
-        query.check_float()?;
-        let [batch, heads, features] = query.sizes("B × H × D")?;
-        let [blocks, block, shared, _] = keys.sizes("blocks × block size × KV heads × D")?;
-        for (cache, features) in [(keys, features), (values, size(&values, 0))] {
-            cache
-                .check_dtype(&[query.dtype()])
-                .and_then(|()| cache.check_shape(&[blocks, block, shared, features]))?;
-        }
-        check_heads(&keys, shared, heads)?;
-        check_indices(&tables, &[batch, size(&tables, 0)])
-            .and_then(|()| check_indices(&problem.lengths, &[batch]))?;
-        problem.out.expect(query.dtype(), Layout::contiguous(&[batch, heads, size(&values, 0)])?)?;
-
-        let [query, out] = [query, problem.out].map(|tensor| tensor.unsqueeze(2)?.unflatten(1, shared));
-        let [keys, values] = [keys, values].map(|cache| cache.permute(&[0, 2, 1, 3]));
-        let scale = scale_or_default(problem.scale, features);
-        let core = FusedAttention::problem(query?, keys?, values?, scale, false, false);
-        planner.call::<FusedAttention>(core.tables(tables).lengths(problem.lengths).out(out?))
-    }
 }

@@ -1,10 +1,12 @@
 //! The core behind both attention fronts, which back ends compute with an online softmax and never store the scores of.
 
-use polyop_handle::{DType, Error, Layout, Result, TensorSpec, View, ensure};
+use polyop_handle::{DType, Device, Error, Layout, Result, TensorSpec, View, ensure};
 
+use super::pages::{PageTables, for_each_token};
 use crate::{
-    Core, Operand,
-    indexing::{check_indices, checked_index, integers},
+    Core, Operand, Planner,
+    declaration::Checked,
+    indexing::{check_indices, integers},
     operator,
 };
 
@@ -13,7 +15,7 @@ operator! {
     pub struct FusedAttention: Core in fused_attention {
         /// B × KV × G × L × D.
         query: Input,
-        /// B × KV × S × D. With tables, the first dimension counts blocks of S keys.
+        /// B × KV × S × D. With tables, the first dimension counts blocks of S keys, and the dtype may be narrower.
         key: Input,
         /// Likewise, with E features.
         value: Input,
@@ -23,6 +25,10 @@ operator! {
         tables: Option<Input>,
         /// With tables, the keys of each sequence.
         lengths: Option<Input>,
+        /// With tables, it packs the tokens of several sequences along B, as in `paged_attention_prefill`. Only the CPU's kernel gets it.
+        query_starts: Option<Input>,
+        /// With tables, the most keys that a token sees, or 0 for all.
+        window: i64 = 0,
         /// The weight of the scores.
         scale: Scalar,
         /// Whether query `i` sees only the keys up to `i`.
@@ -66,13 +72,14 @@ pub struct AttentionShape {
 }
 
 impl AttentionShape {
-    /// Requires the tensors in `dtype`.
+    /// Requires the tensors in `dtype`, but for a paged cache.
     pub fn require(problem: &mut fused_attention::Problem, dtype: DType) -> Self {
-        let keeps_layout = problem.tables.is_some() && problem.key.dtype() == dtype;
+        let is_paged = problem.tables.is_some();
         let [key, value] = [&mut problem.key, &mut problem.value]
-            .map(|cache| if keeps_layout { cache.as_required() } else { cache.require_rows(dtype) });
+            .map(|cache| if is_paged { cache.as_required() } else { cache.require_rows(dtype) });
         let query = problem.query.require_rows(dtype);
-        problem.tables.iter_mut().chain(&mut problem.lengths).for_each(Operand::require_indices);
+        let indices = [&mut problem.tables, &mut problem.lengths, &mut problem.query_starts];
+        indices.into_iter().flatten().for_each(Operand::require_indices);
         let (out, mask) = (problem.out.require_rows(dtype), problem.mask.as_ref().map(Operand::as_required));
         let (shape, max_blocks) =
             (Self::unpaged([query, key, value, out], mask), problem.tables.map(|tables| tables.shape()[1]));
@@ -107,20 +114,6 @@ impl AttentionShape {
     }
 }
 
-impl FusedAttention {
-    /// Refuses a length or a block that is out of range, for a cache of `blocks` blocks of `size` keys.
-    pub fn check_pages(tables: &[i64], lengths: &[i64], blocks: usize, size: usize) -> Result<()> {
-        let pages = tables.len() / lengths.len();
-        lengths.iter().enumerate().try_for_each(|(sequence, &length)| {
-            let used =
-                checked_index("lengths", length, pages.saturating_mul(size) + 1)?.div_ceil(size.max(1));
-            tables[sequence * pages..][..used]
-                .iter()
-                .try_for_each(|&block| checked_index("block_tables", block, blocks).map(drop))
-        })
-    }
-}
-
 impl Core for FusedAttention {
     fn check(problem: &mut Self::Problem) -> Result<()> {
         let dtype = problem.query.dtype();
@@ -131,16 +124,18 @@ impl Core for FusedAttention {
             (None, None) => batch,
             (Some(tables), Some(lengths)) => {
                 let [_, most_blocks] = tables.sizes("B × the most blocks of a sequence")?;
-                check_indices(tables, &[batch, most_blocks])?;
-                check_indices(lengths, &[batch])?;
+                let sequences = problem.query_starts.map_or(batch, |starts| starts.len().saturating_sub(1));
+                check_indices(tables, &[sequences, most_blocks])?;
+                check_indices(lengths, &[sequences])?;
                 let is_decoding = queries == 1 && problem.mask.is_none() && !problem.is_causal;
                 ensure!(is_decoding, "tables", "is given, which needs one query a sequence and no mask");
                 blocks
             }
             _ => return Err(Error::invalid("tables", "and lengths must be given together")),
         };
-        problem.key.check_exactly(dtype, &[outer, heads, keys, key_features])?;
-        problem.value.check_exactly(dtype, &[outer, heads, keys, value_features])?;
+        let kv_dtype = if problem.tables.is_some() { problem.key.dtype() } else { dtype };
+        problem.key.check_exactly(kv_dtype, &[outer, heads, keys, key_features])?;
+        problem.value.check_exactly(kv_dtype, &[outer, heads, keys, value_features])?;
         match &problem.mask {
             Some(mask) => mask.check_exactly(dtype.accumulator(), &[batch, heads, group, queries, keys])?,
             None => ensure!(!problem.mask_is_boolean, "mask_is_boolean", "is true, but there is no mask"),
@@ -163,19 +158,26 @@ impl Core for FusedAttention {
             (operands.query.to_f64_vec()?, operands.key.to_f64_vec()?, operands.value.to_f64_vec()?);
         let mask = operands.mask.map(|mask| mask.to_f64_vec()).transpose()?;
         let indices = |tensor: Option<View<'_>>| tensor.map(|tensor| integers(&tensor)).transpose();
-        let paged = indices(operands.tables)?.zip(indices(operands.lengths)?);
-        paged
-            .iter()
-            .try_for_each(|(tables, lengths)| Self::check_pages(tables, lengths, blocks, block_size))?;
+        let (tables, lengths) = (indices(operands.tables)?, indices(operands.lengths)?);
+        let (query_starts, window) = (indices(operands.query_starts)?, operands.window as usize);
+        let paged = tables.as_deref().zip(lengths.as_deref());
+        let paged = paged.map(|(tables, lengths)| PageTables {
+            tables,
+            lengths,
+            query_starts: query_starts.as_deref(),
+            window,
+        });
+        paged.iter().try_for_each(|pages| pages.check(out.shape()[0], blocks, block_size))?;
 
         let mut results = vec![0.0; out.len()];
         for (row, result) in results.chunks_mut(value_features).enumerate() {
-            let (sequence, head) = (row / (group * queries) / heads, row / (group * queries) % heads);
+            let (outer, head) = (row / (group * queries) / heads, row / (group * queries) % heads);
+            let Some(sequence) = paged.map_or(Some(outer), |pages| pages.sequence_of(outer)) else {
+                continue;
+            };
             // The row of the keys and of the values that holds position `at` of this sequence.
             let kv_row = |at: usize| {
-                let block = paged.as_ref().map_or(sequence, |(tables, lengths)| {
-                    tables[sequence * (tables.len() / lengths.len()) + at / block_size] as usize
-                });
+                let block = paged.map_or(sequence, |pages| pages.blocks(sequence)[at / block_size] as usize);
                 (block * heads + head) * block_size + at % block_size
             };
             let score = |at: usize| {
@@ -189,20 +191,32 @@ impl Core for FusedAttention {
                 };
                 scale * (0..key_features).map(term).sum::<f64>() + bias
             };
-            let keys = paged.as_ref().map_or(block_size, |(_, lengths)| lengths[sequence] as usize);
-            let visible = if is_causal { keys.min(row % queries + 1) } else { keys };
-            let scores: Vec<_> = (0..visible).map(score).collect();
+            let keys = if is_causal { block_size.min(row % queries + 1) } else { block_size };
+            let visible = paged.map_or(0..keys, |pages| pages.keys(sequence, outer));
+            let scores: Vec<_> = visible.clone().map(score).collect();
             if scores.iter().all(|&score| score == f64::NEG_INFINITY) {
                 continue;
             }
             let max = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             let sum: f64 = scores.iter().map(|score| (score - max).exp()).sum();
-            for (at, probability) in scores.iter().map(|score| (score - max).exp() / sum).enumerate() {
+            for (at, probability) in visible.zip(scores.iter().map(|score| (score - max).exp() / sum)) {
                 for (result, value) in result.iter_mut().zip(&value[kv_row(at) * value_features..]) {
                     *result += probability * value;
                 }
             }
         }
         out.assign_f64(&results)
+    }
+
+    fn schedule(Checked(mut problem): Checked<Self>, planner: &mut Planner<'_>) -> Result<()> {
+        if planner.device() != Device::Cpu
+            && let (Some(tables), Some(lengths)) = (problem.tables, problem.lengths)
+            && let Some(starts) = problem.query_starts.take()
+        {
+            let [tables, lengths] =
+                for_each_token(planner, problem.out.shape()[0], [tables, lengths, starts])?;
+            problem = problem.tables(tables).lengths(lengths);
+        }
+        planner.kernel::<Self>(problem)
     }
 }

@@ -26,7 +26,7 @@ built_in! {
         key: Input,
         /// Likewise, with E features.
         value: Input,
-        /// blocks × block size × KV heads × D.
+        /// blocks × block size × KV heads × D. It may be f16 or bf16 beside f32 keys.
         key_cache: InOut,
         /// Likewise, with E features.
         value_cache: InOut,
@@ -44,9 +44,8 @@ impl Core for ReshapeAndCache {
             let features = new.shape().last().copied().unwrap_or(0);
             new.check_dtype(&[problem.key.dtype()])
                 .and_then(|()| new.check_shape(&[tokens, heads, features]))?;
-            cache
-                .check_dtype(&[problem.key.dtype()])
-                .and_then(|()| cache.check_shape(&[blocks, block, heads, features]))?;
+            cache.check_dtype(problem.key.dtype_or_narrower())?;
+            cache.check_shape(&[blocks, block, heads, features])?;
             ensure!(cache.is_writable(), cache.name(), "is read-only, but is to be written");
         }
         check_indices(&problem.slots, &[tokens])

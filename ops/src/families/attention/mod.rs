@@ -6,6 +6,8 @@ mod fused;
 mod fused_backward;
 mod kv_cache;
 mod mask;
+mod paged;
+mod pages;
 mod rotary;
 mod tiles;
 mod training;
@@ -13,5 +15,6 @@ mod training;
 pub use fused::{AttentionShape, FusedAttention, fused_attention};
 pub use fused_backward::{FusedAttentionBackward, fused_attention_backward};
 pub use mask::{CausalMask, causal_mask};
+pub use pages::PageTables;
 
-crate::family!(fronts, causal, kv_cache, rotary, training);
+crate::family!(fronts, paged, causal, kv_cache, rotary, training);

@@ -176,6 +176,12 @@ macro_rules! forward {
             fn reference($problem: &Self::Problem, operands: Self::Operands<'_>) -> Result<()> {
                 $geometry?.forward_reference(Self::tensors(operands), $problem.activation)
             }
+
+            fn schedule(checked: $crate::declaration::Checked<Self>, planner: &mut $crate::Planner<'_>) -> Result<()> {
+                let mut problem = checked.0;
+                problem.weight = super::lowering::weight_for_kernel(planner, problem.weight, &problem.input)?;
+                planner.kernel::<Self>(problem)
+            }
         }
 
         impl AsProducts for $Op {

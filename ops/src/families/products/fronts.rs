@@ -4,10 +4,13 @@ use polyop_handle::{Result, ensure};
 
 use super::{
     convolution::*,
-    gemm::{Gemm, check_broadcasts, product_layout},
+    gemm::{Gemm, check_broadcasts, gemm},
     geometry::{Geometry, Windows, backward_of},
+    matmul::MatmulShape,
 };
-use crate::{Front, Operand, Planner, Scalar, built_in, pooling::PerAxis};
+use crate::{
+    Activation, Front, Operand, Planner, Scalar, built_in, pooling::PerAxis, quantized::WeightOnlyLinear,
+};
 
 crate::listed!(Mm, Bmm, Addmm, Matmul, Linear, Convolution, ConvolutionBackward);
 
@@ -103,7 +106,7 @@ built_in! {
     pub struct Linear: Front in linear {
         /// Floats, … × K.
         input: Input,
-        /// N × K, or K. A constant is packed only once.
+        /// N × K, or K. It may be f16 or bf16 beside an f32 input. A constant is packed only once.
         weight: Input,
         /// It broadcasts to the output.
         bias: Option<Input>,
@@ -218,35 +221,26 @@ impl Addend {
     }
 }
 
-/// Validates and adds a `matmul`, in which a vector stands for a matrix of one row or column.
+/// Validates and adds a `matmul`, whose factors have one dtype as in PyTorch.
 fn add_matmul(
     planner: &mut Planner<'_>,
-    mut a: Operand,
-    mut b: Operand,
+    a: Operand,
+    b: Operand,
     addend: Addend,
     out: &mut Operand,
 ) -> Result<()> {
-    let Addend { c, alpha, beta } = addend;
     a.check_float()?;
-    for tensor in [&a, &b] {
-        ensure!(tensor.rank() > 0, tensor.name(), "is a scalar, but must have a dimension");
-    }
-    let (lacks_rows, lacks_columns) = (a.rank() == 1, b.rank() == 1);
-    (a, b) = (if lacks_rows { a.unsqueeze(0)? } else { a }, if lacks_columns { b.unsqueeze(1)? } else { b });
-    let full = product_layout(&a, a.name(), &b, b.name())?;
-    let added = [(lacks_rows, full.rank() - 2), (lacks_columns, full.rank() - 1)];
-    let added = added.into_iter().filter_map(|(lacks, dim)| lacks.then_some(dim));
-    out.expect(
-        a.dtype(),
-        added
-            .clone()
-            .rev()
-            .try_fold(full, |layout, dim| layout.selected(dim, 0).map(|(layout, _)| layout))?,
-    )?;
+    b.check_dtype(&[a.dtype()])?;
+    planner.call::<Gemm>(as_gemm(a, b, addend, out)?)
+}
+
+/// Validates the shapes of a `matmul`.
+fn as_gemm(a: Operand, b: Operand, addend: Addend, out: &mut Operand) -> Result<gemm::Problem> {
+    let (Addend { c, alpha, beta }, shape) = (addend, MatmulShape::new(a, b)?);
+    out.expect(a.dtype(), shape.result()?)?;
     c.iter().try_for_each(|c| check_broadcasts(c, out))?;
-    let restored = |tensor: Operand| added.clone().try_fold(tensor, Operand::unsqueeze);
-    let c = c.map(|c| restored(c.broadcast_to(out.shape())?)).transpose()?;
-    planner.call::<Gemm>(Gemm::problem(a, b).c(c).alpha(alpha).beta(beta).out(restored(*out)?))
+    let c = c.map(|c| shape.with_added_dims(c.broadcast_to(out.shape())?)).transpose()?;
+    Ok(Gemm::problem(shape.a, shape.b).c(c).alpha(alpha).beta(beta).out(shape.with_added_dims(*out)?))
 }
 
 impl Front for Mm {
@@ -291,15 +285,29 @@ impl Front for Linear {
     type Core = Gemm;
 
     fn lower(problem: &mut Self::Problem, planner: &mut Planner<'_>) -> Result<()> {
+        let linear::Problem { input, weight, bias, .. } = *problem;
         ensure!(
-            problem.weight.rank() <= 2,
+            weight.rank() <= 2,
             "weight",
             "has shape {:?}, but must have 1 or 2 dimensions",
-            problem.weight.shape()
+            weight.shape()
         );
-        let weight =
-            if problem.weight.rank() == 2 { problem.weight.permute(&[1, 0])? } else { problem.weight };
-        add_matmul(planner, problem.input, weight, Addend::unscaled(problem.bias), &mut problem.out)
+        input.check_float()?;
+        weight.check_dtype(input.dtype_or_narrower())?;
+        let b = if weight.rank() == 2 { weight.transposed()? } else { weight };
+        let gemm = as_gemm(input, b, Addend::unscaled(bias), &mut problem.out)?;
+        // The other core has kernels that read narrow rows where they lie.
+        let has_narrow_rows = weight.dtype() != input.dtype() && matches!(weight.strides(), [_, 1]);
+        if has_narrow_rows && bias.is_none_or(|bias| bias.shape() == &weight.shape()[..1]) {
+            let planner = planner.instead_of::<Gemm, WeightOnlyLinear>();
+            return planner.weight_only_linear(
+                [input, weight, problem.out],
+                None,
+                bias,
+                Activation::identity(),
+            );
+        }
+        planner.call::<Gemm>(gemm)
     }
 }
 

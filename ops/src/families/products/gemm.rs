@@ -3,11 +3,11 @@
 use polyop_handle::{Error, Layout, Result, ensure};
 
 use super::{
-    lowering::{AsProducts, ProductList},
+    lowering::{AsProducts, ProductList, weight_for_kernel},
     product::{Mode, Product, Role, Roles},
     tensors::{AssignedTensors, TensorId, Tensors},
 };
-use crate::{Core, Operand, built_in, elementwise::broadcast_shapes};
+use crate::{Core, Operand, Planner, built_in, declaration::Checked, elementwise::broadcast_shapes};
 
 crate::listed!(Gemm);
 
@@ -22,7 +22,7 @@ built_in! {
     pub struct Gemm: Core in gemm {
         /// Floats, … × M × K.
         a: Input,
-        /// … × K × N. A constant is packed only once.
+        /// … × K × N. It may be f16 or bf16 beside an f32 `a`. A constant is packed only once.
         b: Input,
         /// It broadcasts to the output.
         c: Option<Input>,
@@ -94,7 +94,7 @@ pub(super) fn check_broadcasts(addend: &Operand, out: &Operand) -> Result<()> {
 impl Core for Gemm {
     fn check(gemm::Problem { a, b, c, trans_a, trans_b, out, .. }: &mut Self::Problem) -> Result<()> {
         a.check_float()?;
-        b.check_dtype(&[a.dtype()])?;
+        b.check_dtype(a.dtype_or_narrower())?;
         for matrices in [&a, &b] {
             ensure!(
                 matrices.rank() >= 2,
@@ -129,6 +129,11 @@ impl Core for Gemm {
         };
         let values: Vec<_> = (0..out.len()).map(element).collect();
         out.assign_f64(&values)
+    }
+
+    fn schedule(Checked(mut problem): Checked<Self>, planner: &mut Planner<'_>) -> Result<()> {
+        problem.b = weight_for_kernel(planner, problem.b, &problem.a)?;
+        planner.kernel::<Self>(problem)
     }
 }
 

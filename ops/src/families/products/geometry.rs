@@ -9,7 +9,8 @@ use crate::{Operand, kinds::Mask, pooling::PerAxis};
 
 /// One spatial dimension. Output `o` reads tap `t` at the input's coordinate `o·stride + t·dilation − begin`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Axis {
+#[expect(missing_docs, reason = "the formula has them all")]
+pub struct Axis {
     pub input: usize,
     pub output: usize,
     pub kernel: usize,
@@ -18,9 +19,22 @@ pub(super) struct Axis {
     pub begin: usize,
 }
 
+impl Axis {
+    /// A dimension that the tensors lack.
+    pub(crate) const UNIT: Self = Self { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, begin: 0 };
+
+    /// The input's coordinate that a tap of an output reads, unless that is padding.
+    #[inline]
+    pub fn source(&self, output: usize, tap: usize) -> Option<usize> {
+        (output * self.stride + tap * self.dilation)
+            .checked_sub(self.begin)
+            .filter(|&input| input < self.input)
+    }
+}
+
 /// The arguments that place the windows.
 #[derive(Clone, Copy)]
-pub(super) struct Windows {
+pub(crate) struct Windows {
     pub strides: PerAxis,
     pub begin: PerAxis,
     pub end: PerAxis,
@@ -31,7 +45,7 @@ pub(super) struct Windows {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Geometry {
+pub(crate) struct Geometry {
     pub batch: usize,
     pub groups: usize,
     /// The channels of one group.
@@ -42,12 +56,10 @@ pub(super) struct Geometry {
     pub is_transposed: bool,
 }
 
-const UNIT: Axis = Axis { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, begin: 0 };
-
 impl Geometry {
     /// A fully connected layer: one window over all of `input`, which has from 2 to 5 dimensions.
     pub(super) fn fully_connected(input: &Layout, output_channels: usize) -> Self {
-        let (shape, mut axes) = (input.shape(), [UNIT; 3]);
+        let (shape, mut axes) = (input.shape(), [Axis::UNIT; 3]);
         for (axis, &size) in axes[5 - shape.len()..].iter_mut().zip(&shape[2..]) {
             (axis.input, axis.kernel) = (size, size);
         }
@@ -73,9 +85,14 @@ impl Geometry {
     }
 
     pub(super) fn new(input: &Operand, weight: &Operand, windows: &Windows) -> Result<Self> {
-        let (name, shape, kernel) = (input.name(), input.shape(), weight.shape());
         input.check_float()?;
         weight.check_dtype(&[input.dtype()])?;
+        Self::of_shapes(input, weight, windows)
+    }
+
+    /// As [`Self::new`], for any dtypes.
+    pub(crate) fn of_shapes(input: &Operand, weight: &Operand, windows: &Windows) -> Result<Self> {
+        let (name, shape, kernel) = (input.name(), input.shape(), weight.shape());
         ensure!(
             (3..=5).contains(&shape.len()),
             name,
@@ -118,7 +135,7 @@ impl Geometry {
         let (strides, dilation) = (each(windows.strides, 1)?, each(windows.dilation, 1)?);
         let (begin, end) = (each(windows.begin, 0)?, each(windows.end, 0)?);
         let extra = windows.output_padding.map(|values| each(values, 0)).transpose()?;
-        let mut axes = [UNIT; 3];
+        let mut axes = [Axis::UNIT; 3];
         for (at, axis) in axes[3 - dims..].iter_mut().enumerate() {
             let (size, stride, dilation, begin) = (shape[2 + at], strides[at], dilation[at], begin[at]);
             let (span, padding) =
@@ -161,7 +178,7 @@ impl Geometry {
     }
 
     /// The channels of the operator's result, in all groups.
-    pub(super) fn filters(&self) -> usize {
+    pub(crate) fn filters(&self) -> usize {
         self.groups.saturating_mul(if self.is_transposed {
             self.input_channels
         } else {
@@ -170,7 +187,7 @@ impl Geometry {
     }
 
     /// The layout of the operator's result: channels-last if its `input` is.
-    pub(super) fn output(&self, input: &Layout) -> Result<Layout> {
+    pub(crate) fn output(&self, input: &Layout) -> Result<Layout> {
         let spatial = self.axes[5 - input.rank()..]
             .iter()
             .map(|axis| if self.is_transposed { axis.input } else { axis.output });

@@ -1,6 +1,6 @@
 //! A fully connected layer, which is a convolution with one window.
 
-use polyop_handle::{Layout, Result, ensure};
+use polyop_handle::{DType, Layout, Result, ensure};
 
 use super::{
     convolution::{backward, forward},
@@ -23,7 +23,7 @@ built_in! {
     pub struct InnerProduct: Core in inner_product {
         /// Floats, N × C × up to 3 spatial dimensions.
         input: Input,
-        /// OC × the same sizes. A constant is packed only once.
+        /// OC × the same sizes. It may be f16 or bf16 beside an f32 input. A constant is packed only once.
         weight: Input,
         /// One for each of the OC channels.
         bias: Option<Input>,
@@ -63,7 +63,8 @@ built_in! {
     }
 }
 
-fn geometry(input: &Operand, weight: &Operand) -> Result<Geometry> {
+/// The weight may have any of `weight_dtypes`.
+fn geometry(input: &Operand, weight: &Operand, weight_dtypes: &[DType]) -> Result<Geometry> {
     let (shape, theirs) = (input.shape(), weight.shape());
     input.check_float()?;
     ensure!(
@@ -71,7 +72,7 @@ fn geometry(input: &Operand, weight: &Operand) -> Result<Geometry> {
         input.name(),
         "has shape {shape:?}, but must be N × C × up to 3 spatial sizes"
     );
-    weight.check_dtype(&[input.dtype()])?;
+    weight.check_dtype(weight_dtypes)?;
     ensure!(
         theirs.get(1..) == Some(&shape[1..]),
         weight.name(),
@@ -85,8 +86,17 @@ fn result(geometry: &Geometry, _input: &Layout) -> Result<Layout> {
     Layout::contiguous(&[geometry.batch, geometry.output_channels])
 }
 
-forward!(InnerProduct, |problem| geometry(&problem.input, &problem.weight), result);
-backward!(InnerProductBackward, |problem| geometry(&problem.input, &problem.weight), result, |_| true);
+forward!(
+    InnerProduct,
+    |problem| geometry(&problem.input, &problem.weight, problem.input.dtype_or_narrower()),
+    result
+);
+backward!(
+    InnerProductBackward,
+    |problem| geometry(&problem.input, &problem.weight, &[problem.input.dtype()]),
+    result,
+    |_| true
+);
 
 built_in! {
     /// PyTorch's `linear_backward`: the gradients of `linear`, for an input of any rank.

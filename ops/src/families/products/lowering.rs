@@ -1,12 +1,12 @@
 //! The interface through which one implementation on a back end serves all seven cores.
 
-use polyop_handle::{DType, Result};
+use polyop_handle::{DType, Device, Result};
 
 use super::{
     product::Product,
     tensors::{Assigned, AssignedTensors, TensorId, Tensors},
 };
-use crate::{Activation, Core, Operand};
+use crate::{Activation, Core, Operand, Planner};
 
 /// A core that is a list of [`Product`]s.
 pub trait AsProducts: Core {
@@ -52,4 +52,14 @@ impl ProductList {
         products.retain(|product| product.results() > 0);
         Ok(Self { products, tensors, dtype, activation })
     }
+}
+
+/// `weight`, widened to the dtype of `input` on a GPU, whose kernels have one dtype. The CPU converts as it packs.
+pub(super) fn weight_for_kernel(
+    planner: &mut Planner<'_>,
+    weight: Operand,
+    input: &Operand,
+) -> Result<Operand> {
+    let is_taken = weight.dtype() == input.dtype() || planner.device() == Device::Cpu;
+    if is_taken { Ok(weight) } else { planner.cast(weight, input.dtype()) }
 }

@@ -7,12 +7,16 @@ mod geometry;
 mod implicit_gemm;
 mod inner_product;
 mod lowering;
+mod matmul;
 mod product;
 mod reference;
 mod tensors;
 mod trimming;
 
+pub use geometry::Axis;
+pub(crate) use geometry::{Geometry, Windows};
 pub use lowering::{AsProducts, ProductList};
+pub(crate) use matmul::MatmulShape;
 pub use product::{GemmSize, Mode, ModeGroup, PerRole, Product, Role, SpatialAxis};
 pub use tensors::{Assigned, AssignedTensors, TensorId, Tensors};
 

@@ -23,8 +23,7 @@ impl Geometry {
         let [depths, heights, widths] = self.axes.map(|axis| {
             let pairs = (0..axis.output).flat_map(|output| (0..axis.kernel).map(move |tap| (output, tap)));
             Vec::from_iter(pairs.filter_map(|(output, tap)| {
-                let input = (output * axis.stride + tap * axis.dilation).checked_sub(axis.begin)?;
-                (input < axis.input).then_some(Term { input, weight: tap, output })
+                Some(Term { input: axis.source(output, tap)?, weight: tap, output })
             }))
         });
         // Appends the coordinates along spatial dimension `dim` to the offsets so far.

@@ -5,7 +5,7 @@
 //! in parallel, for each MC × NC tile of the result
 //!     for each KC block of K
 //!         A: read in place, or copied by im2col, or through a padded input tile
-//!         B: prepacked panels, or read in place, or copied
+//!         B: prepacked panels, which are widened if they have 16 bits, or read in place, or copied
 //!         macrokernel, which meanwhile prefetches the next block; after the last block it may store through the fused epilogue
 //! ```
 //!
@@ -141,11 +141,14 @@ impl ImplicitGemm {
             tiling.n_period = run;
         }
         let prepack = b_packed_in.map(|place| {
-            let format = PackedFormat::Panels(PanelFormat { nr: simd.nr, vnni, k_blocks });
+            let dtype = view.b.tensor.and_then(|role| planning.spec(role)).map(|spec| spec.dtype());
+            let narrow =
+                dtype.filter(|dtype| dtype.size_in_bytes() == 2 && place == PackedIn::Constant && !vnni);
+            let format = PanelFormat { nr: simd.nr, vnni, k_blocks, narrow };
             Prepack {
-                key: PackedKey { matrix: view.b.clone(), format },
+                key: PackedKey { matrix: view.b.clone(), format: PackedFormat::Panels(format) },
                 place,
-                len: panels_len(&view.b, simd.nr, vnni),
+                len: format.stored_len(panels_len(&view.b, simd.nr, vnni)),
             }
         });
         let mut plan = Self {
@@ -282,6 +285,11 @@ impl ImplicitGemm {
         let offset = |block: &KBlock<'_>| {
             format.offset(size, block.work.tile.batch, &block.k, block.work.tile.columns.start)
         };
+        if format.narrow.is_some() {
+            let len = block.k.len() * block.work.tile.columns.len().next_multiple_of(format.nr);
+            format.widen::<V>(packed, offset(block), buffers.b.slice(0, len));
+            return PanelsB::packed::<V>(*buffers.b, 0, 0, strided_offsets(table, nr::<V>()));
+        }
         PanelsB::packed::<V>(
             Span::new(packed),
             offset(block),

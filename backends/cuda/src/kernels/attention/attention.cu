@@ -29,13 +29,13 @@ KERNEL attention(Arguments<V> args) {
     if (params.is_causal) {
         keys = minimum(keys, query.position + 1);
     }
-    I split_length = params.splits.ceil_div(keys);
-    I end = minimum(keys, (split + 1) * split_length);
+    I seen = minimum(keys, params.window), split_length = params.splits.ceil_div(seen);
+    I end = keys - seen + minimum(seen, (split + 1) * split_length);
 
     R max = -infinity();
     R sum = 0;
     R accumulators[FEATURES_PER_THREAD] = {};
-    for (I first = split * split_length; first < end; first += KEY_TILE) {
+    for (I first = keys - seen + split * split_length; first < end; first += KEY_TILE) {
         R score = -infinity();
         if (I key = first + threadIdx.x; key < end) {
             auto row = CacheRow<V>::of(args, query, key);

@@ -233,10 +233,11 @@ REGISTER_HEAVY_KERNEL decode_attention(Arguments<V> args) {
 
     Query<V> query(params, first_query);
     u32 keys = params.is_causal ? minimum(params.keys, params.position.size.value) : sequence_length(args, query);
-    u32 split_length = params.splits.ceil_div((keys + KEY_TILE - 1) / KEY_TILE) * KEY_TILE;
-    u32 end = minimum(keys, (split + 1) * split_length);
+    u32 seen = minimum(keys, params.window);
+    u32 split_length = params.splits.ceil_div((seen + KEY_TILE - 1) / KEY_TILE) * KEY_TILE;
+    u32 end = keys - seen + minimum(seen, (split + 1) * split_length);
     NO_UNROLL
-    for (u32 first = split * split_length; first < end; first += KEY_TILE) {
+    for (u32 first = keys - seen + split * split_length; first < end; first += KEY_TILE) {
         u32 key = first + threadIdx.x;
         __syncthreads();
         shared.cache_rows[threadIdx.x] = key < end ? CacheRow<V>::of(args, query, key) : CacheRow<V>{};

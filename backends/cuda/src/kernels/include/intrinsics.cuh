@@ -38,6 +38,18 @@ INLINE float max_or_nan(float a, float b) {
 }
 #endif
 
+// `sum` plus the products of the four signed bytes of `a` with those of `b`.
+INLINE int dp4a(unsigned a, unsigned b, int sum) {
+#if __CUDA_ARCH__ >= 610
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+#else
+    for (int shift = 0; shift < 32; shift += 8) {
+        sum += (signed char)(a >> shift) * (signed char)(b >> shift);
+    }
+#endif
+    return sum;
+}
+
 // Good to an ulp, in one instruction.
 INLINE float reciprocal(float value) {
     float inverse;

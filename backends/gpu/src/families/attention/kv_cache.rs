@@ -85,6 +85,12 @@ fn launch<G: Gpu>(
 impl<G: Gpu> Operator<ReshapeAndCache> for Plan<G> {
     fn make(problem: &mut reshape_and_cache::Problem, _: &Config) -> Result<Self> {
         problem.slots.require_indices();
+        for (new, cache) in [(&mut problem.key, problem.key_cache), (&mut problem.value, problem.value_cache)]
+        {
+            if new.dtype() != cache.dtype() {
+                new.require_dtype(cache.dtype());
+            }
+        }
         Ok(Self {
             keys: launch(&problem.key, &problem.key_cache, &problem.slots)?,
             values: launch(&problem.value, &problem.value_cache, &problem.slots)?,

@@ -4,7 +4,7 @@
 //! exponentials in the workspace, and a second kernel merges them. `decode_attention` loads vectors, and shares them among the heads
 //! of a group. `attention` takes one query at a time, in any layout and with any number of features.
 
-use polyop_handle::{Error, Result};
+use polyop_handle::{DType, Error, Result};
 use polyop_ops::{
     Context,
     attention::{AttentionShape, fused_attention},
@@ -12,7 +12,7 @@ use polyop_ops::{
 
 use super::heads::Heads;
 use crate::{
-    Gpu, Kernel, Launch, LaunchConfig, Machine, Variant, kernel,
+    Gpu, Kernel, Launch, LaunchConfig, Machine, Variant, Vectorization, kernel,
     kernel::{Divisor, THREADS},
     parameters,
 };
@@ -63,6 +63,8 @@ parameters! {
         elements: usize,
         /// The most keys that a query has.
         keys: usize,
+        /// How many of its last keys it sees. Without a sliding window that is `keys`.
+        window: usize,
         key_features: usize,
         value_features: Divisor,
         /// The blocks that share a split of one KV head's keys: `attention` has one for each tile of a query's features, and
@@ -82,16 +84,20 @@ parameters! {
 /// Both kernels have the same arguments. With one split they write `out`. With several they write `partials`, which is queries ×
 /// splits × (the features, the maximum, the sum).
 macro_rules! splitting_kernels {
-    ($($(#[$doc:meta])+ $name:ident($Rows:ty) $({ $($options:tt)+ })?,)+) => {
+    ($($(#[$doc:meta])+ $name:ident($Rows:ty, $Cache:ty) { $($options:tt)* },)+) => {
         kernel! {$(
             $(#[$doc])+
             mod $name in attention {
                 params: AttentionParams,
-                $(options { $($options)+ })?
+                options {
+                    $($options)*
+                    /// The dtype of the keys and the values.
+                    cast_dtype: DType,
+                }
                 tensors {
                     query: In<$Rows>,
-                    key: In<$Rows>,
-                    value: In<$Rows>,
+                    key: In<$Cache>,
+                    value: In<$Cache>,
                     mask: Option<In<Reals>>,
                     tables: Option<In<Indices>>,
                     lengths: Option<In<Indices>>,
@@ -106,9 +112,9 @@ macro_rules! splitting_kernels {
 
 splitting_kernels! {
     /// A block has one query.
-    attention(Elements),
+    attention(Elements, CastElements) {},
     /// A block has four queries or eight.
-    decode_attention(Vectors) { has_eight_rows: bool, },
+    decode_attention(Vectors, CastVectors) { has_eight_rows: bool, },
 }
 
 kernel! {
@@ -120,11 +126,18 @@ kernel! {
 }
 
 pub(super) fn variants(machine: &Machine) -> Vec<Variant> {
+    let with_caches = |vectorization: Vectorization| {
+        let narrow = [DType::F16, DType::BF16].into_iter().filter(move |_| vectorization.dtype == DType::F32);
+        narrow.chain([vectorization.dtype]).map(move |cast_dtype| (vectorization, cast_dtype))
+    };
+    let general = machine.scalar_vectorizations().flat_map(with_caches);
     let general =
-        machine.scalar_vectorizations().map(|vectorization| attention::Kernel { vectorization }.variant());
-    let decoding = machine.float_vectors().filter(|&it| machine.is_longest(it)).flat_map(|vectorization| {
-        [false, true]
-            .map(|has_eight_rows| decode_attention::Kernel { vectorization, has_eight_rows }.variant())
+        general.map(|(vectorization, cast_dtype)| attention::Kernel { vectorization, cast_dtype }.variant());
+    let decoding = machine.float_vectors().filter(|&it| machine.is_longest(it)).flat_map(with_caches);
+    let decoding = decoding.flat_map(|(vectorization, cast_dtype)| {
+        [false, true].map(|has_eight_rows| {
+            decode_attention::Kernel { vectorization, has_eight_rows, cast_dtype }.variant()
+        })
     });
     let merging = machine
         .scalar_vectorizations()
@@ -171,6 +184,7 @@ fn params(
         mask_key_stride: mask_stride(4),
         elements: shape.out.len(),
         keys: shape.keys,
+        window: if problem.window == 0 { shape.keys } else { shape.keys.min(problem.window as usize) },
         key_features: shape.key_features,
         value_features: Divisor(shape.value_features),
         tiles: Divisor(tiles),
@@ -190,8 +204,11 @@ fn decoding_kernel(heads: &Heads) -> Option<decode_attention::Kernel> {
     let vectorization = heads.vectors().next()?;
     let has_eight_rows = group * queries > ROWS && 2 * ROWS * key_features <= MAX_QUERY_ELEMENTS;
     let fits = ROWS * key_features <= MAX_QUERY_ELEMENTS && value_features <= FEATURE_TILE;
-    (fits && heads.machine.is_longest(vectorization))
-        .then_some(decode_attention::Kernel { vectorization, has_eight_rows })
+    (fits && heads.machine.is_longest(vectorization)).then_some(decode_attention::Kernel {
+        vectorization,
+        has_eight_rows,
+        cast_dtype: heads.shape.key.dtype(),
+    })
 }
 
 impl<G: Gpu> SplitKeys<G> {
@@ -234,7 +251,7 @@ impl<G: Gpu> SplitKeys<G> {
             Some(kernel) => Main::Decoding(Launch::with_config(device, kernel, config, &params)?),
             None => Main::General(Launch::with_config(
                 device,
-                attention::Kernel { vectorization },
+                attention::Kernel { vectorization, cast_dtype: shape.key.dtype() },
                 config,
                 &params,
             )?),

@@ -12,8 +12,10 @@ use crate::{
     kernel::{Divisor, THREADS},
     launch::LAUNCH_HEAP_BYTES,
     parameters,
-    patterns::per_element::{single_lanes, strides},
-    pieces::{can_be_cut, max_span},
+    patterns::{
+        per_element::{single_lanes, strides},
+        table_parts::table_parts,
+    },
 };
 
 parameters! {
@@ -51,15 +53,8 @@ impl<G: Gpu> Operator<ops::Embedding> for Embedding<G> {
         indices.require_indices();
         let ([rows, features], [row_stride, feature_stride]) =
             (weight.sizes("rows × features")?, strides(weight));
-        let max_bytes = max_span(G::machine(out.device())?.max_tensor_bytes);
-        let row_bytes = row_stride.unsigned_abs().max(features) * weight.dtype().size_in_bytes();
-        let is_whole = weight.extent_in_bytes().len() <= max_bytes
-            || feature_stride != 1
-            || !can_be_cut(weight, max_bytes);
-        let rows_per_launch = if is_whole { rows } else { max_bytes / row_bytes }.max(1);
 
-        let launch = |first_row: usize| {
-            let bound = first_row..rows.min(first_row + rows_per_launch);
+        let launch = |bound: Range<usize>| {
             let part = weight.slice(0, bound.clone(), 1)?;
             let (machine, scalar) = single_lanes::<G>(&[out, &part, indices], out.dtype(), rows)?;
             let mut vectorization =
@@ -70,7 +65,7 @@ impl<G: Gpu> Operator<ops::Embedding> for Embedding<G> {
             let vectors_per_row = Divisor(features / lanes);
             let params = EmbeddingParams {
                 vectors,
-                first_row,
+                first_row: bound.start,
                 rows: bound.len(),
                 vectors_per_row,
                 row_stride,
@@ -86,7 +81,7 @@ impl<G: Gpu> Operator<ops::Embedding> for Embedding<G> {
                 )?,
             ))
         };
-        (0..rows.max(1)).step_by(rows_per_launch).map(launch).collect::<Result<_>>().map(Self)
+        table_parts::<G>(weight)?.map(launch).collect::<Result<_>>().map(Self)
     }
 
     fn heap_size_in_bytes(&self) -> usize {

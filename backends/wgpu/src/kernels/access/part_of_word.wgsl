@@ -7,3 +7,8 @@ fn get_$(at: u32) -> vec2u {
 }
 
 fn put_$(at: u32, bits: vec2u) {}
+
+// The word of the binding with this index.
+fn whole_word_$(index: u32) -> u32 {
+    return $_items[index];
+}

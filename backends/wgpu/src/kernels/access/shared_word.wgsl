@@ -10,3 +10,8 @@ fn get_$(at: u32) -> vec2u {
 fn put_$(at: u32, bits: vec2u) {
     atomicXor(&$_items[at / (32u / $_BITS)], insertBits(0u, bits.x ^ get_$(at).x, at * $_BITS % 32u, $_BITS));
 }
+
+// The word of the binding with this index.
+fn whole_word_$(index: u32) -> u32 {
+    return atomicLoad(&$_items[index]);
+}

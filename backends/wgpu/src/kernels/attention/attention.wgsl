@@ -35,8 +35,9 @@ fn attention() {
     let query = query_at(index);
 
     let keys = min(sequence_length(query), select(params.keys, query.position + 1u, params.is_causal != 0u));
-    let split_length = ceil_div(keys, params.splits);
-    let first = min(keys, split * split_length);
+    let seen = min(keys, params.window);
+    let split_length = ceil_div(seen, params.splits);
+    let first = keys - seen + min(seen, split * split_length);
     let count = as_uniform(min(keys - first, split_length));
 
     var maximum = LOWEST.x;

@@ -185,8 +185,9 @@ fn decode_attention() {
 
     let query = query_at(first_query);
     let keys = min(sequence_length(query), select(params.keys, params.position.size, params.is_causal != 0u));
-    let split_length = ceil_div(ceil_div(keys, KEY_TILE), params.splits) * KEY_TILE;
-    let first = min(keys, split * split_length);
+    let seen = min(keys, params.window);
+    let split_length = ceil_div(ceil_div(seen, KEY_TILE), params.splits) * KEY_TILE;
+    let first = keys - seen + min(seen, split * split_length);
     let count = as_uniform(min(keys - first, split_length));
     // A power of two, and at least 4.
     let value_threads = 2u << firstLeadingBit((params.value_features / LANES - 1u) | 2u);
