@@ -1,4 +1,4 @@
-//! The call path allocates nothing, as a counting allocator sees it on one thread.
+//! The call path allocates nothing, and a packed constant little more than its own size, as a counting allocator sees it on one thread.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -6,13 +6,17 @@ use std::{
 };
 
 use polyop::{
-    Call, Config, DType, Device, Graph, GraphArgs, Handle, Number, Result, Tensor,
-    ops::{Conv, MaxPool2d, Mul, NativeBatchNorm, Tanh},
+    Call, Config, DType, Device, Graph, GraphArgs, Handle, Number, QuantFormat, Result, Tensor,
+    extend::Choice,
+    ops::{Conv, Gemm, Linear, MaxPool2d, Mul, NativeBatchNorm, QuantizedLinear, Tanh},
     registry,
 };
 use polyop_conformance::Case;
 
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static BYTES: Cell<usize> = const { Cell::new(0) };
+}
 
 struct Counting;
 
@@ -20,6 +24,7 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES.set(BYTES.get() + layout.size());
         // SAFETY: the caller's promise is the same.
         unsafe { System.alloc(layout) }
     }
@@ -99,5 +104,37 @@ fn a_graph_allocates_only_in_its_first_call() -> Result<()> {
     };
     let [first, second] = allocations(call)?;
     assert!(first > 0 && second == 0, "{first}, {second}");
+    Ok(())
+}
+
+/// The bytes that `call` allocates for a new constant weight, over the weight's own. A call on another has made the plan and the scratch.
+fn growth(dtype: DType, shape: &[usize], call: impl Fn(&polyop::Constant) -> Result<()>) -> Result<f64> {
+    polyop::set_num_threads(1)?;
+    call(&Tensor::zeros(dtype, shape)?.into_constant())?;
+    let weight = Tensor::zeros(dtype, shape)?.into_constant();
+    let before = BYTES.get();
+    call(&weight).map(|()| (BYTES.get() - before) as f64 / weight.size_in_bytes() as f64)
+}
+
+#[test]
+fn a_packed_constant_stays_about_as_narrow_as_it_came() -> Result<()> {
+    let (n, k) = (512, 2048);
+    for (dtype, weight_dtype) in
+        [(DType::F32, DType::BF16), (DType::F16, DType::F16), (DType::BF16, DType::BF16)]
+    {
+        let x = Tensor::zeros(dtype, &[16, k])?;
+        assert!(
+            growth(weight_dtype, &[n, k], |weight| Linear::run(Linear::args(&x, weight)).map(drop))? < 1.15
+        );
+        assert!(growth(weight_dtype, &[k, n], |weight| Gemm::run(Gemm::args(&x, weight)).map(drop))? < 1.15);
+    }
+    let x = Tensor::zeros(DType::F32, &[k])?;
+    for &format in QuantFormat::ALL {
+        let shape = [n, k / format.block_len() * format.block_size_in_bytes()];
+        let growth = growth(DType::U8, &shape, |weight| {
+            QuantizedLinear::run(QuantizedLinear::args(&x, weight, format)).map(drop)
+        })?;
+        assert!((1.0..1.15).contains(&growth), "{format:?} grows by {growth}");
+    }
     Ok(())
 }

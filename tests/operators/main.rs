@@ -13,8 +13,10 @@ mod lrn;
 mod normalization;
 mod pooling;
 mod products;
+mod quantized;
 mod reduction;
 mod rnn;
+mod serving;
 mod softmax;
 #[path = "../support/mod.rs"]
 mod support;

@@ -35,3 +35,9 @@ pub(crate) fn models() -> Result<()> {
     cargo("build --release --locked --package polyop-models")?;
     run(&mut environment.python("-m benches.peers.models"))
 }
+
+pub(crate) fn integers() -> Result<()> {
+    let environment = Environment::with(&["numpy", "onnx", "onnxruntime", "timm", "torch"])?;
+    environment.install_polyop("--release")?;
+    run(&mut environment.python("-m benches.peers.integers"))
+}

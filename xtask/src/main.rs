@@ -41,6 +41,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   bench --peers --recorded
                  likewise, the problems of ten models and those of awkward.txt
   bench --models pretrained networks beside PyTorch and ONNX Runtime; rewrites docs/performance.md
+  bench --integers
+                 the 8-bit layers of three networks beside ONNX Runtime
   dist           the program, the wheel and a script, for a GPU's machine that has no cargo";
 
 fn root() -> PathBuf {
@@ -97,6 +99,7 @@ fn main() -> Result<()> {
         ["bench"] => bench::alone(),
         ["bench", "--peers", ref options @ ..] => bench::peers(options),
         ["bench", "--models"] => bench::models(),
+        ["bench", "--integers"] => bench::integers(),
         ["dist"] => dist::dist(),
         _ => bail!("{USAGE}"),
     }

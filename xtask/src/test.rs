@@ -51,7 +51,8 @@ fn build(selection: &str, mut settings: Settings) -> Result<Settings> {
 /// Builds every test, and installs the Python package beside PyTorch and NVIDIA's tools.
 pub(crate) fn build_everything() -> Result<(Environment, Settings)> {
     let nvidia = if cfg!(target_os = "linux") { NVIDIA_TOOLS } else { &[] };
-    let environment = Environment::with(&[&["numpy", "pytest", "torch", "transformers"], nvidia].concat())?;
+    let environment =
+        Environment::with(&[&["gguf", "numpy", "pytest", "torch", "transformers"], nvidia].concat())?;
     let settings = build(EVERYTHING, environment.settings())?;
     environment.install_built_polyop()?;
     Ok((environment, settings))

@@ -7,7 +7,7 @@ import random
 import polyop
 import pytest
 import torch
-from oracles import ORACLES, WIDE, aten, overload
+from oracles import DTYPES, ORACLES, aten, overload
 
 CASES = 80
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
@@ -77,7 +77,7 @@ def check(name, seed, device, implementation):
     torch.manual_seed(seed)
     draw, compute = ORACLES[name]
     dtypes = [it for it in TOLERANCES if it != torch.float64 or not device.startswith("wgpu")]
-    dtype = rng.choice([it for it in dtypes if it.itemsize >= 4 or name not in WIDE])
+    dtype = rng.choice([it for it in dtypes if it in (DTYPES[name] or dtypes)])
     rounded = mapped(draw(name, rng), lambda x: x.to(dtype) if x.is_floating_point() else x)
     ours = mapped(rounded, lambda x: relaid(x, rng))
     ours |= {key: dtype for key, value in ours.items() if value is torch.float64}

@@ -172,3 +172,18 @@ pub(crate) fn for_each_vector<V: Vector>(len: usize, mut body: impl FnMut(At)) {
         body(At::until(index, len));
     }
 }
+
+/// Calls `body` with each index below `N`, which is at most 8, as straight-line code. The compiler unrolls no loop with a long body, and
+/// an array of accumulators that such a loop indexes would then live in memory.
+#[inline(always)]
+pub(crate) fn unroll<const N: usize>(mut body: impl FnMut(usize)) {
+    const { assert!(N <= 8) };
+    macro_rules! each {
+        ($($index:literal)+) => {$(
+            if const { $index < N } {
+                body($index);
+            }
+        )+};
+    }
+    each!(0 1 2 3 4 5 6 7);
+}

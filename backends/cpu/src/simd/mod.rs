@@ -50,7 +50,9 @@ pub(crate) use dispatch::{
 pub(crate) use half_max::{HALF_LANES, max_of_halves};
 pub(crate) use integer::{ByteDot, IntKernel, IntLevel, IntVector};
 pub(crate) use lane::{Lane, cast};
-pub(crate) use loops::{Prefetch, Store, fence, fill, fill_prefetching, for_each_vector, store_unrolled};
+pub(crate) use loops::{
+    Prefetch, Store, fence, fill, fill_prefetching, for_each_vector, store_unrolled, unroll,
+};
 pub(crate) use sum::{kahan_sum, kahan_sum_over};
 pub(crate) use taps::{Taps, fold_run, fold_taps, sum_squares, with_const_taps};
 pub(crate) use transpose::{transpose_16x16, transpose_128_bit};

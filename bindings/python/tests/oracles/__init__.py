@@ -11,11 +11,13 @@ from . import (  # noqa: F401
     pointwise,
     pooling,
     products,
+    quantized,
     reductions,
     resampling,
     sequences,
+    serving,
     training,
 )
-from .registry import ORACLES, WIDE, aten, overload
+from .registry import DTYPES, ORACLES, aten, overload
 
-__all__ = ["ORACLES", "WIDE", "aten", "overload"]
+__all__ = ["DTYPES", "ORACLES", "aten", "overload"]

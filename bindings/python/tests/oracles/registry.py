@@ -6,8 +6,8 @@ from polyop.torch._aten import overload_of
 
 aten = torch.ops.aten
 ORACLES = {}
-# The operators that are compared only in f32 and f64.
-WIDE = set()
+# The operators that are compared only in some dtypes.
+DTYPES = {}
 
 
 def overload(name):
@@ -16,13 +16,16 @@ def overload(name):
     return overload_of(operator, name)
 
 
-def oracle(names, compute=None, wide=False):
-    """Registers a draw. Without `compute`, ATen's operator of the same name is the oracle."""
+def oracle(names, compute=None, wide=False, dtypes=None):
+    """Registers a draw. `wide` stands for the dtypes f32 and f64.
+
+    Without `compute`, ATen's operator of the same name is the oracle.
+    """
 
     def register(draw):
         for name in names:
             ORACLES[name] = (draw, compute or overload(name))
-        WIDE.update(names if wide else [])
+            DTYPES[name] = [torch.float64, torch.float32] if wide else dtypes
         return draw
 
     return register

@@ -27,17 +27,35 @@ pub(super) struct ConvCall<'a> {
 }
 
 impl ConvCall<'_> {
-    /// `len` neighbouring bytes of the input, from `offset` on.
-    #[inline(always)]
-    pub(super) fn input_run(&self, offset: isize, len: usize) -> Span<'_, u8> {
-        self.input.span().slice(self.input.index(offset), len)
-    }
-
-    /// Fills `to` with neighbouring bytes of the input, as the kernel takes them.
+    /// Fills `to` with neighbouring bytes of the input from `offset` on, as the kernel takes them.
     #[inline(always)]
     pub(super) fn copy_input(&self, offset: isize, to: SpanMut<'_, u8>) {
-        let (from, flip) = (self.input_run(offset, to.len()), self.flip);
-        if flip == 0 { to.copy_from(from) } else { to.update_from(from, |_, byte| byte ^ flip) }
+        let from = self.input.span().slice(self.input.index(offset), to.len());
+        match to.len() {
+            64.. => copy_in_chunks::<64>(from, to, self.flip),
+            16.. => copy_in_chunks::<16>(from, to, self.flip),
+            4.. => copy_in_chunks::<4>(from, to, self.flip),
+            _ => copy_in_chunks::<1>(from, to, self.flip),
+        }
+    }
+}
+
+/// Copies at least `N` bytes, with the last chunk overlapping the one before. Most runs are so short that calling `memcpy` costs more.
+#[inline(always)]
+fn copy_in_chunks<const N: usize>(from: Span<'_, u8>, to: SpanMut<'_, u8>, flip: u8) {
+    let Some(last) = to.len().checked_sub(N) else { return };
+    let (from, to, mut at) = (from.pointer(0, to.len()), to.pointer_mut(0, to.len()), 0);
+    loop {
+        // SAFETY: `at` is at most `last`, so both spans have `N` bytes there.
+        unsafe {
+            let mut chunk = from.add(at).cast::<[u8; N]>().read();
+            chunk.iter_mut().for_each(|byte| *byte ^= flip);
+            to.add(at).cast::<[u8; N]>().write(chunk);
+        }
+        if at == last {
+            return;
+        }
+        at = last.min(at.wrapping_add(N));
     }
 }
 

@@ -8,11 +8,12 @@
 //! |---|---|
 //! | `weights` | packs the weight, with its sums `Σ w` |
 //! | `requantize` | the epilogue: the terms of the zero points, the bias, the scale, rounding and saturation |
-//! | `implicit_gemm` | any convolution, with im2col a tile at a time |
+//! | `implicit_gemm` | any convolution, with `im2col` a tile at a time |
 //! | `depthwise` | one channel and one filter in each group |
 
 mod call;
 mod depthwise;
+mod im2col;
 mod implicit_gemm;
 mod requantize;
 mod weights;
@@ -137,7 +138,10 @@ impl IntKernel for Run<'_, '_, '_> {
         let flip = if (operands.input.dtype() == DType::I8) == takes_signed { 0 } else { 0x80 };
         let padding = AnyTensor::of(operands.input_zero_point).span::<u8>().get(0) ^ flip;
         let input_zero = if takes_signed { padding.cast_signed().into() } else { padding.into() };
-        let requantizer = Requantizer::new(&operands, input_zero, (&packing, weights), tables)?;
+        let requantizer = I::vectorize(
+            #[inline(always)]
+            || Requantizer::new::<I>(&operands, input_zero, (&packing, weights), tables),
+        )?;
         let out_layout = *operands.out.layout();
         let call = ConvCall {
             team,

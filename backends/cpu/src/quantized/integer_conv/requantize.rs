@@ -25,9 +25,11 @@ pub(super) struct Requantizer<'a> {
     lowest: f32,
 }
 
-/// The constants of one panel, in registers.
+/// The constants of one panel.
 #[derive(Clone, Copy)]
 pub(super) struct PanelEpilogue<I: IntVector> {
+    pub start: I,
+    pub weight_zeros: I,
     multipliers: I::Floats,
     bounds: [I::Floats; 2],
     out_zero: I,
@@ -39,13 +41,14 @@ impl<'a> Requantizer<'a> {
         (packing.matrices * packing.panels()).saturating_mul(3 * packing.lanes).next_multiple_of(MAX_LANES)
     }
 
-    pub(super) fn new(
+    #[inline(always)]
+    pub(super) fn new<I: IntVector>(
         operands: &integer_conv::Operands<'_>,
         input_zero: i32,
         (packing, weights): (&Packing, &[i32]),
         tables: &'a mut [i32],
     ) -> Result<Self> {
-        let &Packing { matrices, columns, lanes, .. } = packing;
+        let (&Packing { matrices, columns, .. }, lanes) = (packing, I::LANES);
         let padded = packing.panels() * lanes;
         tables.fill(0);
         let (starts, tables) = tables.split_at_mut(matrices * padded);
@@ -62,24 +65,23 @@ impl<'a> Requantizer<'a> {
                 (matrix * columns..(matrix + 1) * columns, matrix * padded..matrix * padded + columns);
             multipliers[ours.clone()].copy_from_slice(&given[theirs.clone()]);
             bias.iter().for_each(|bias| starts[ours.clone()].copy_from_slice(&bias[theirs.clone()]));
-            let zero_of = |column: usize| {
-                let byte = zeros
-                    .span::<u8>()
-                    .get(zeros.index(matrix as isize * strides[0] + column as isize * column_stride));
-                i32::from((byte ^ flip).cast_signed())
-            };
+            let (bytes, first) = (zeros.span::<u8>(), zeros.index(matrix as isize * strides[0]));
+            let signed = |byte: u8| i32::from((byte ^ flip).cast_signed());
+            let to = SpanMut::new(&mut weight_zeros[ours]);
             match column_stride {
-                0 => weight_zeros[ours].fill(zero_of(0)),
-                _ => weight_zeros[ours]
-                    .iter_mut()
-                    .enumerate()
-                    .for_each(|(column, zero)| *zero = zero_of(column)),
+                0 => to.fill(signed(bytes.get(first))),
+                1 => to.update_from(bytes.slice(first, columns), |_, byte| signed(byte)),
+                _ => (0..columns).for_each(|at| {
+                    to.set(at, signed(bytes.get(first.wrapping_add_signed(at as isize * column_stride))))
+                }),
             }
         }
-        for ((starts, zeros), panel) in
-            starts.chunks_mut(lanes).zip(weight_zeros.chunks(lanes)).zip(weights.chunks(packing.panel_len()))
+        for ((starts, zeros), panel) in starts
+            .chunks_exact_mut(lanes)
+            .zip(weight_zeros.chunks_exact(lanes))
+            .zip(weights.chunks(packing.panel_len()))
         {
-            for ((start, zero), sum) in starts.iter_mut().zip(zeros).zip(panel) {
+            for ((start, zero), sum) in starts.iter_mut().zip(zeros).zip(&panel[..lanes]) {
                 let centered_sum = sum.wrapping_sub(zero.wrapping_mul(packing.k as i32));
                 *start = start.wrapping_sub(input_zero.wrapping_mul(centered_sum));
             }
@@ -98,22 +100,16 @@ impl<'a> Requantizer<'a> {
         })
     }
 
-    /// What the sums of a panel start from. Panels are counted through all matrices.
-    #[inline(always)]
-    pub(super) fn start<I: IntVector>(&self, panel: usize) -> I {
-        // SAFETY: the span has a vector there.
-        unsafe { I::read(Span::new(self.starts).pointer(panel * I::LANES, I::LANES)) }
-    }
-
-    #[inline(always)]
-    pub(super) fn weight_zeros<I: IntVector>(&self, panel: usize) -> I {
-        // SAFETY: the span has a vector there.
-        unsafe { I::read(Span::new(self.weight_zeros).pointer(panel * I::LANES, I::LANES)) }
-    }
-
+    /// Panels are counted through all matrices.
     #[inline(always)]
     pub(super) fn epilogue<I: IntVector>(&self, panel: usize) -> PanelEpilogue<I> {
+        let [starts, zeros] = [self.starts, self.weight_zeros]
+            .map(|table| Span::new(table).pointer(panel * I::LANES, I::LANES));
+        // SAFETY: both tables have a vector there.
+        let (start, weight_zeros) = unsafe { (I::read(starts), I::read(zeros)) };
         PanelEpilogue {
+            start,
+            weight_zeros,
             multipliers: I::Floats::load(Span::new(self.multipliers), panel * I::LANES),
             bounds: [I::Floats::splat(self.lowest), I::Floats::splat(self.lowest + 255.0)],
             out_zero: I::splat(self.out_zero),
@@ -122,17 +118,17 @@ impl<'a> Requantizer<'a> {
 }
 
 impl<I: IntVector> PanelEpilogue<I> {
-    /// Writes the results of the first `count` lanes of `sums` to `out`, from `at` on.
+    /// Writes the results of the first `count` lanes of `sums`.
+    ///
+    /// # Safety
+    /// So many bytes must be writable, or one for each lane if that is fewer.
     #[inline(always)]
-    pub(super) fn store(self, sums: I, out: SpanMut<'_, u8>, at: usize, count: usize) {
+    pub(super) unsafe fn store(self, sums: I, to: *mut u8, count: usize) {
         let ([lowest, highest], scaled) = (self.bounds, sums.to_floats() * self.multipliers);
         let results = I::round(scaled.clamp_min(lowest).clamp_max(highest)).add(self.out_zero);
-        if count >= I::LANES {
-            // SAFETY: the span has a byte for each lane there.
-            unsafe { results.write_bytes(out.pointer_mut(at, I::LANES)) }
-        } else {
-            // SAFETY: the span has that many bytes there.
-            unsafe { results.write_first_bytes(out.pointer_mut(at, count), count) }
+        // SAFETY: the caller's promise.
+        unsafe {
+            if count >= I::LANES { results.write_bytes(to) } else { results.write_first_bytes(to, count) }
         }
     }
 }
