@@ -13,7 +13,7 @@ CASES = 80
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
 EVERYWHERE = [("cpu", "reference"), *((device, None) for device in polyop.devices())]
 # ATen has operators of these names, with other arguments.
-NAMESAKES = ("copy", "softmax", "dropout", "uniform", "normal")
+NAMESAKES = ("copy", "dequantize", "softmax", "dropout", "uniform", "normal")
 IN_ATEN = [name for name in polyop.ops.__all__ if hasattr(aten, name) and name not in NAMESAKES]
 
 

@@ -18,10 +18,11 @@ pub(crate) const GEMV_STREAMS: usize = 4;
 pub(crate) const GEMV_PREFETCH_BYTES: usize = 512;
 
 /// For each stream `s` and each row `m`, adds `a[m]·b[s]` to `c[m][columns[s]]`. A column beyond the `shape` of `c` is skipped.
+/// Each stream prefetches so many bytes `ahead` of itself.
 #[inline(never)]
 pub(crate) fn add_dot_products<V: Vector, T: Element>(
     a: MatrixMut<'_, V::Scalar>,
-    b: [Span<'_, T>; GEMV_STREAMS],
+    (b, ahead): ([Span<'_, T>; GEMV_STREAMS], usize),
     columns: [usize; GEMV_STREAMS],
     c: MatrixMut<'_, V::Scalar>,
     shape: Shape,
@@ -40,12 +41,12 @@ pub(crate) fn add_dot_products<V: Vector, T: Element>(
                 }
             };
             for row in (0..shape.rows / 2).map(|pair| 2 * pair) {
-                let [upper, lower] = register_tile::<V, T, 2>(a.at(row, 0), b);
+                let [upper, lower] = register_tile::<V, T, 2>(a.at(row, 0), b, ahead);
                 add_to_row(row, upper);
                 add_to_row(row + 1, lower);
             }
             if shape.rows % 2 == 1 {
-                let [last] = register_tile::<V, T, 1>(a.at(shape.rows - 1, 0), b);
+                let [last] = register_tile::<V, T, 1>(a.at(shape.rows - 1, 0), b, ahead);
                 add_to_row(shape.rows - 1, last);
             }
         },
@@ -57,6 +58,7 @@ pub(crate) fn add_dot_products<V: Vector, T: Element>(
 fn register_tile<V: Vector, T: Element, const M: usize>(
     a: MatrixMut<'_, V::Scalar>,
     b: [Span<'_, T>; GEMV_STREAMS],
+    ahead: usize,
 ) -> [[V; GEMV_STREAMS]; M] {
     // With one length for all spans, the loop has a single bounds check.
     let k = b[0].len();
@@ -68,7 +70,7 @@ fn register_tile<V: Vector, T: Element, const M: usize>(
         #[inline(always)]
         |at| {
             for (stream, column) in b.into_iter().enumerate() {
-                column.prefetch(at.index + GEMV_PREFETCH_BYTES / size_of::<T>());
+                column.prefetch(at.index + ahead / size_of::<T>());
                 let weights = V::load(column, at);
                 for (sums, row) in c.iter_mut().zip(a) {
                     sums[stream] = V::load(*row, at).mul_add(weights, sums[stream]);

@@ -80,6 +80,7 @@ FROM_LIBM(erf);
 FROM_LIBM(sin);
 FROM_LIBM(cos);
 FROM_LIBM(floor);
+FROM_LIBM(fmin);
 FROM_LIBM(rint);
 
 inline float f16_to_float(unsigned short bits) {

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
-    io::Cursor,
+    io::{Cursor, Read, Seek, SeekFrom},
     ops::Range,
     path::Path,
     sync::Arc,
@@ -36,9 +36,14 @@ const RENAMED: [(&str, &str); 15] = [
     (".mlp.down_proj.", ".ffn_down."),
 ];
 
+struct MappedFile {
+    file: File,
+    map: Mmap,
+}
+
 /// Some bytes of a mapped file.
 #[derive(Clone)]
-struct Mapped(Arc<Mmap>, Range<usize>);
+struct Mapped(Arc<MappedFile>, Range<usize>);
 
 // SAFETY: the map keeps the bytes where they are, and the tensors over it are never written.
 unsafe impl Buffer for Mapped {
@@ -51,13 +56,13 @@ unsafe impl Buffer for Mapped {
     }
 
     fn address(&self) -> *mut u8 {
-        self.0[self.1.clone()].as_ptr().cast_mut()
+        self.0.map[self.1.clone()].as_ptr().cast_mut()
     }
 }
 
-fn map(path: &Path) -> Result<Arc<Mmap>> {
+fn map(path: &Path) -> Result<Arc<MappedFile>> {
     // SAFETY: as with any program that maps its weights, the file must not change while this runs.
-    let mapped = File::open(path).and_then(|file| unsafe { Mmap::map(&file) });
+    let mapped = File::open(path).and_then(|file| Ok(MappedFile { map: unsafe { Mmap::map(&file)? }, file }));
     mapped.map(Arc::new).with_context(|| path.display().to_string())
 }
 
@@ -90,11 +95,23 @@ impl Stored {
         Ok(Tensor::from_buffer(self.bytes.clone(), dtype, Layout::contiguous(&shape)?)?)
     }
 
+    /// Some rows of a matrix. They are read from the file, since the map would keep the pages around each in memory too.
+    pub(super) fn rows(&self, indices: &[u32]) -> Result<Tensor> {
+        let (whole, mut file) = (self.tensor()?, &self.bytes.0.file);
+        let mut rows = Tensor::zeros(whole.dtype(), &[indices.len(), whole.shape()[1]])?;
+        let row_bytes = whole.size_in_bytes() / whole.shape()[0];
+        for (&index, row) in indices.iter().zip(rows.as_mut_bytes()?.chunks_mut(row_bytes)) {
+            file.seek(SeekFrom::Start((self.bytes.1.start + index as usize * row_bytes) as u64))?;
+            file.read_exact(row)?;
+        }
+        Ok(rows)
+    }
+
     /// Gives its pages back to the system, once they have been packed or copied. They are read again if they are needed after all.
     pub(super) fn release(&self) -> Result<()> {
         #[cfg(unix)]
         {
-            let Mapped(map, range) = &self.bytes;
+            let (map, range) = (&self.bytes.0.map, &self.bytes.1);
             // SAFETY: the map is shared and read-only, so the pages come back with the same contents.
             unsafe {
                 map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len())?
@@ -111,7 +128,7 @@ impl Checkpoint {
     pub(super) fn of_gguf(path: &Path) -> Result<(Metadata, Self)> {
         let (map, mut tensors) = (map(path)?, BTreeMap::new());
         // The reader checks every size against the file before it allocates.
-        let reader = GGUFFileReader::new(Cursor::new(&map[..]));
+        let reader = GGUFFileReader::new(Cursor::new(&map.map[..]));
         let reader = reader.with_context(|| format!("{} is cut short or damaged", path.display()))?;
         for info in reader.tensor_infos() {
             let start = (reader.tensor_data_offset() + info.data_offset()) as usize;
@@ -145,7 +162,7 @@ impl Checkpoint {
         let mut tensors = BTreeMap::new();
         for path in paths {
             let map = map(&path)?;
-            let header = SafeTensors::read_metadata(&map);
+            let header = SafeTensors::read_metadata(&map.map);
             let (header_len, header) =
                 header.with_context(|| format!("{} is cut short or damaged", path.display()))?;
             let data_start = size_of::<u64>() + header_len;

@@ -3,21 +3,25 @@
 use anyhow::Result;
 use polyop::{
     Constant, DType, Device, Graph, Invoke, Placeholder, QuantFormat, Tensor, Transfer,
-    ops::{Add, Copy, Dequantize, Embedding, GroupedLinear, Linear, QuantizedEmbedding, QuantizedLinear},
+    ops::{Add, Copy, Dequantize, GroupedLinear, Linear, QuantizedLinear},
 };
 
 use super::checkpoint::Stored;
 
-/// A norm's weight or a bias, as f32.
-pub(super) fn vector(stored: &Stored, device: Device) -> Result<Constant> {
+/// Elements of `stored`, as f32 on `device`.
+pub(super) fn widened(stored: &Stored, elements: &Tensor, device: Device) -> Result<Tensor> {
     let values = match stored.format() {
-        Some(format) => Dequantize::args(&stored.tensor()?, format).run()?.out,
-        None => Copy::args(&stored.tensor()?).dtype(DType::F32).run()?.out,
+        Some(format) => Dequantize::args(elements, format).run()?.out,
+        None => Copy::args(elements).dtype(DType::F32).run()?.out,
     };
-    Ok(values.to(device)?.into_constant())
+    Ok(values.to(device)?)
 }
 
-#[derive(Clone)]
+/// A norm's weight or a bias.
+pub(super) fn vector(stored: &Stored, device: Device) -> Result<Constant> {
+    widened(stored, &stored.tensor()?, device).map(Tensor::into_constant)
+}
+
 pub(super) struct Matrix {
     weight: Constant,
     format: Option<QuantFormat>,
@@ -25,24 +29,20 @@ pub(super) struct Matrix {
 }
 
 impl Matrix {
-    /// On the CPU, it stays in the memory map.
+    /// On the CPU, floats stay in the memory map. Whatever is copied or packed gives its pages back at once, so the model is never in
+    /// memory twice.
     pub(super) fn new(stored: &Stored, device: Device) -> Result<Self> {
-        let mut weight = stored.tensor()?;
-        if device != Device::Cpu || !weight.is_aligned() {
-            weight = weight.to(device)?;
+        let (mapped, format) = (stored.tensor()?, stored.format());
+        let is_copied = device != Device::Cpu || !mapped.is_aligned();
+        let weight = if is_copied { mapped.to(device)? } else { mapped }.into_constant();
+        if let (Some(format), Device::Cpu) = (format, device) {
+            // The first product packs it.
+            QuantizedLinear::args(&Tensor::zeros(DType::F32, &stored.shape[1..])?, &weight, format).run()?;
+        }
+        if is_copied || format.is_some() {
             stored.release()?;
         }
-        Ok(Self { weight: weight.into_constant(), format: stored.format(), bias: None })
-    }
-
-    /// Has a block format packed now, by a first product. Its pages in the map can then go, so the model is never in memory twice.
-    pub(super) fn pack(&self, stored: &Stored) -> Result<()> {
-        if let (Some(format), Device::Cpu) = (self.format, self.weight.device()) {
-            QuantizedLinear::args(&Tensor::zeros(DType::F32, &stored.shape[1..])?, &self.weight, format)
-                .run()?;
-            stored.release()?;
-        }
-        Ok(())
+        Ok(Self { weight, format, bias: None })
     }
 
     /// Records `x·weightᵀ + bias`.
@@ -58,17 +58,5 @@ impl Matrix {
         let experts = Tensor::zeros(DType::I64, &x.shape()[..1])?.into_constant();
         let product = graph.add(GroupedLinear::args(x, &weight.view().unsqueeze(0)?, &experts))?.out;
         Ok(bias.map_or(Ok(product), |bias| graph.add(Add::args(product, bias)).map(|sum| sum.out))?)
-    }
-
-    /// Records the lookup of a row for each of `tokens`, as f32.
-    pub(super) fn rows(&self, graph: &Graph, tokens: Placeholder) -> Result<Placeholder> {
-        Ok(match self.format {
-            Some(format) => graph.add(QuantizedEmbedding::args(&self.weight, format, tokens))?.out,
-            None => {
-                graph
-                    .add(Copy::args(graph.add(Embedding::args(&self.weight, tokens))?.out).dtype(DType::F32))?
-                    .out
-            }
-        })
     }
 }

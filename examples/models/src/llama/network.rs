@@ -9,9 +9,9 @@ use polyop::{
 };
 
 use super::{
-    checkpoint::Checkpoint,
+    checkpoint::{Checkpoint, Stored},
     config::{Architecture, Config},
-    matrix::{Matrix, vector},
+    matrix::{Matrix, vector, widened},
 };
 
 /// The tokens in a block of the cache.
@@ -47,14 +47,13 @@ impl Layer {
         };
         let wide = checkpoint.rows_of(&name("ffn_up", "weight")).unwrap_or(0);
         let mut matrix = |part: &str, shape: [usize; 2]| {
-            let stored = checkpoint.take(&name(part, "weight"), &shape)?;
-            let mut matrix = Matrix::new(&stored, device)?;
+            let mut matrix = Matrix::new(&checkpoint.take(&name(part, "weight"), &shape)?, device)?;
             let needs_bias =
                 architecture == Architecture::Qwen2 && ["attn_q", "attn_k", "attn_v"].contains(&part);
             if needs_bias || checkpoint.rows_of(&name(part, "bias")).is_some() {
                 matrix.bias = Some(vector(&checkpoint.take(&name(part, "bias"), &shape[..1])?, device)?);
             }
-            matrix.pack(&stored).map(|()| matrix)
+            anyhow::Ok(matrix)
         };
         Ok(Self {
             attention_norm,
@@ -82,7 +81,6 @@ struct Step {
 /// The integers that a step gets. They are parts of one tensor, so a GPU needs one upload.
 #[derive(Clone, Copy)]
 struct Indices {
-    tokens: Placeholder,
     /// The blocks are in order, so these are the tokens' slots in the cache too.
     positions: Placeholder,
     length: Placeholder,
@@ -92,7 +90,8 @@ struct Indices {
 /// The network, and the cache of one sequence.
 pub struct Llama {
     config: Config,
-    embedding: Matrix,
+    /// It stays in its file.
+    embedding: Stored,
     layers: Vec<Layer>,
     norm: Constant,
     head: Matrix,
@@ -115,16 +114,11 @@ impl Llama {
         device: Device,
     ) -> Result<Self> {
         let vocabulary = checkpoint.rows_of("token_embd.weight").unwrap_or(0);
-        let table = checkpoint.take("token_embd.weight", &[vocabulary, config.hidden])?;
-        let embedding = Matrix::new(&table, device)?;
-        let (head, stored) = match checkpoint.rows_of("output.weight") {
-            Some(_) => {
-                let stored = checkpoint.take("output.weight", &table.shape)?;
-                (Matrix::new(&stored, device)?, stored)
-            }
-            None => (embedding.clone(), table),
+        let embedding = checkpoint.take("token_embd.weight", &[vocabulary, config.hidden])?;
+        let head = match checkpoint.rows_of("output.weight") {
+            Some(_) => Matrix::new(&checkpoint.take("output.weight", &embedding.shape)?, device)?,
+            None => Matrix::new(&embedding, device)?,
         };
-        head.pack(&stored)?;
         let layers = (0..config.layers).map(|index| Layer::new(&config, &mut checkpoint, index, device));
         let layers = layers.collect::<Result<Vec<_>>>()?;
         let norm = vector(&checkpoint.take("output_norm.weight", &[config.hidden])?, device)?;
@@ -213,31 +207,23 @@ impl Llama {
             self.graphs.insert(step, self.record(step)?);
         }
         let (start, count) = (self.sequence.len() as i64, tokens.len() as i64);
-        let indices = tokens.iter().map(|&token| token.into()).chain(start..start + count).chain([
-            start + count,
-            0,
-            count,
-        ]);
-        let indices = Tensor::from_vec(Vec::<i64>::from_iter(indices), &[2 * tokens.len() + 3])?
-            .to(self.norm.device())?;
+        let (indices, device) = (Vec::from_iter((start..start + count).chain([start + count, 0, count])), self.norm.device());
+        let indices = Tensor::from_vec(indices, &[tokens.len() + 3])?.to(device)?;
+        let embedded = widened(&self.embedding, &self.embedding.rows(tokens)?, device)?;
         let mut caches = Vec::from_iter(self.caches.iter_mut().map(Tensor::view_mut));
-        let logits = self.graphs[&step].run(GraphArgs::new(&[indices.view()]).states(&mut caches))?.remove(0);
+        let inputs = [indices.view(), embedded.view()];
+        let logits = self.graphs[&step].run(GraphArgs::new(&inputs).states(&mut caches))?.remove(0);
         self.sequence.extend(tokens);
         Ok(logits)
     }
 
     fn record(&self, Step { tokens: count, scores_all }: Step) -> Result<GraphInstance> {
         let graph = &Graph::new(self.norm.device());
-        let all = graph.input(DType::I64, Layout::contiguous(&[2 * count + 3])?);
+        let all = graph.input(DType::I64, Layout::contiguous(&[count + 3])?);
         let part = |start: usize, len: usize| graph.slice(all, 0, start..start + len, 1);
-        let indices = Indices {
-            tokens: part(0, count)?,
-            positions: part(count, count)?,
-            length: part(2 * count, 1)?,
-            query_starts: part(2 * count + 1, 2)?,
-        };
+        let indices = Indices { positions: part(0, count)?, length: part(count, 1)?, query_starts: part(count + 1, 2)? };
 
-        let mut stream = self.embedding.rows(graph, indices.tokens)?;
+        let mut stream = graph.input(DType::F32, Layout::contiguous(&[count, self.config.hidden])?);
         for (index, layer) in self.layers.iter().enumerate() {
             let mut seen =
                 self.attend(graph, layer, self.normalize(graph, stream, &layer.attention_norm)?, indices)?;

@@ -11,7 +11,7 @@ use super::algorithm::Algorithm;
 use crate::{
     blocking::{Blocks, blocks_of},
     gemm::{
-        GEMV_STREAMS, accumulator_capacity, add_dot_products,
+        GEMV_PREFETCH_BYTES, GEMV_STREAMS, accumulator_capacity, add_dot_products,
         operand::{Input, TensorMatrix, gather, with_elements},
     },
     matrix::{MatrixMut, Shape, padded_pitch},
@@ -94,7 +94,7 @@ impl Gemv {
                 with_elements!(V, Input, call.input(&self.b), |b| {
                     add_dot_products::<V, _>(
                         a,
-                        starts.map(|start| b.span().slice(start, kc)),
+                        (starts.map(|start| b.span().slice(start, kc)), GEMV_PREFETCH_BYTES),
                         columns,
                         sums,
                         shape,
@@ -113,7 +113,7 @@ impl Gemv {
             );
             let b = std::array::from_fn(|stream| *copy.row(stream.min(group.len() - 1)).slice(0, kc));
             let columns = std::array::from_fn(|stream| group.start - tile.columns.start + stream);
-            add_dot_products::<V, V::Scalar>(a, b, columns, sums, shape);
+            add_dot_products::<V, V::Scalar>(a, (b, GEMV_PREFETCH_BYTES), columns, sums, shape);
         }
     }
 }
