@@ -135,7 +135,9 @@ def main() -> None:
             theirs, ours = race(layer)
             ratios.append(theirs / ours)
             print(f"{layer[:3]!s:50}{theirs:14.1f}{ours:10.1f}{ratios[-1]:7.2f}×", flush=True)
-        print(f"{name}: {statistics.geometric_mean(ratios):.2f}× over {len(ratios)} layers, least {min(ratios):.2f}×")
+        print(
+            f"{name}: {statistics.geometric_mean(ratios):.2f}× over {len(ratios)} layers, least {min(ratios):.2f}×"
+        )
 
 
 if __name__ == "__main__":

@@ -1690,7 +1690,7 @@ def gemm(a: TensorLike, b: TensorLike, c: TensorLike | None = None, alpha: float
 
     Args:
         a: Floats, … × M × K.
-        b: … × K × N. A constant is packed only once.
+        b: … × K × N. It may be f16 or bf16 beside an f32 `a`. A constant is packed only once.
         c: It broadcasts to the output.
         alpha: If it is 0, not even a NaN of the product counts.
         beta: If it is 0, `c` is not read.
@@ -1707,7 +1707,7 @@ def inner_product(input: TensorLike, weight: TensorLike, bias: TensorLike | None
 
     Args:
         input: Floats, N × C × up to 3 spatial dimensions.
-        weight: OC × the same sizes. A constant is packed only once.
+        weight: OC × the same sizes. It may be f16 or bf16 beside an f32 input. A constant is packed only once.
         bias: One for each of the OC channels.
         activation: The last step.
 
@@ -1884,7 +1884,7 @@ def linear(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None
 
     Args:
         input: Floats, … × K.
-        weight: N × K, or K. A constant is packed only once.
+        weight: N × K, or K. It may be f16 or bf16 beside an f32 input. A constant is packed only once.
         bias: It broadcasts to the output.
 
     Returns:
@@ -2088,7 +2088,7 @@ def paged_attention(query: TensorLike, key_cache: TensorLike, value_cache: Tenso
 
     Args:
         query: Floats, B × H × D.
-        key_cache: blocks × block size × KV heads × D. The KV heads divide H.
+        key_cache: blocks × block size × KV heads × D. The KV heads divide H. It may be f16 or bf16 beside an f32 query.
         value_cache: Likewise, with E features.
         block_tables: Integers, B × the most blocks of a sequence: its blocks in order. Those beyond its length are not read.
         lengths: B integers: the keys of each sequence. One with none gives zeros.
@@ -2096,6 +2096,26 @@ def paged_attention(query: TensorLike, key_cache: TensorLike, value_cache: Tenso
 
     Returns:
         out: B × H × E.
+    """
+
+def paged_attention_prefill(query: TensorLike, key_cache: TensorLike, value_cache: TensorLike, block_tables: TensorLike, lengths: TensorLike, query_starts: TensorLike, scale: float | None = None, window: int = 0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """Causal attention over a paged cache for several new tokens of each sequence, which are packed one after the other.
+
+    The new tokens are the last of their sequence, and `reshape_and_cache` has written their keys and values already. A token sees the
+    keys up to its own. A token from the last of `query_starts` on is padding, and gives zeros.
+
+    Args:
+        query: Floats, tokens × H × D.
+        key_cache: blocks × block size × KV heads × D. The KV heads divide H. It may be f16 or bf16 beside an f32 query.
+        value_cache: Likewise, with E features.
+        block_tables: Integers, B × the most blocks of a sequence: its blocks in order. Those beyond its length are not read.
+        lengths: B integers: the keys of each sequence, with those of its new tokens.
+        query_starts: B + 1 integers that start at 0 and never fall. Sequence `b` has the tokens from `query_starts[b]` up to the next.
+        scale: The weight of the scores. By default `1 / sqrt(D)`.
+        window: A sliding window: a token sees only so many keys, which end with its own. 0 means all.
+
+    Returns:
+        out: tokens × H × E.
     """
 
 def causal_softmax(input: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
@@ -2114,7 +2134,7 @@ def reshape_and_cache(key: TensorLike, value: TensorLike, key_cache: TensorLike,
     Args:
         key: Floats, tokens × KV heads × D.
         value: Likewise, with E features.
-        key_cache: blocks × block size × KV heads × D.
+        key_cache: blocks × block size × KV heads × D. It may be f16 or bf16 beside f32 keys.
         value_cache: Likewise, with E features.
         slots: An integer for each token: its block times the block size, plus its place there. A negative one is skipped, and the others differ.
 
@@ -3037,4 +3057,156 @@ def adamw(params: Sequence[TensorLike], grads: Sequence[TensorLike], exp_avgs: S
         maximize: Whether the gradient is followed upwards.
 
     Returns:
+    """
+
+def dequantize(weight: TensorLike, format: Literal["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "mxfp4"], dtype: Literal["f32", "f16", "bf16", "f64", "i8", "u8", "i32", "i64", "bool"] = 'f32', *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """The values of a weight in one of GGUF's block formats. They are exact in f32.
+
+    Args:
+        weight: u8, … × the bytes of a row, as a GGUF file holds them.
+        format: The format of the blocks.
+        dtype: The float dtype of the result.
+
+    Returns:
+        out: … × the values of a row.
+    """
+
+def quantized_embedding(weight: TensorLike, format: Literal["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "mxfp4"], indices: TensorLike, dtype: Literal["f32", "f16", "bf16", "f64", "i8", "u8", "i32", "i64", "bool"] = 'f32', *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """`embedding` with a table in one of GGUF's block formats: `out[…, f] = dequantize(weight)[indices[…], f]`.
+
+    Args:
+        weight: u8, rows × the bytes of a row, as a GGUF file holds them.
+        format: The format of the blocks.
+        indices: Integers, in any shape.
+        dtype: The float dtype of the result.
+
+    Returns:
+        out: The shape of the indices × the values of a row.
+    """
+
+def quantized_linear(input: TensorLike, weight: TensorLike, format: Literal["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "mxfp4"], bias: TensorLike | None = None, activation: str = 'identity', *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """`activation(input·dequantize(weight)ᵀ + bias)`, for a weight in one of GGUF's block formats.
+
+    The input may be rounded to 8 bits in blocks of 32, as llama.cpp does. The error is then under 1% of the result's norm.
+
+    Args:
+        input: f32, f16 or bf16, … × K.
+        weight: u8, N × the bytes of a row, as a GGUF file holds them. A constant is packed only once.
+        format: The format of the blocks.
+        bias: N, in the input's dtype.
+        activation: The last step.
+
+    Returns:
+        out: … × N, in the input's dtype.
+    """
+
+def grouped_linear(input: TensorLike, weight: TensorLike, experts: TensorLike, format: Literal["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "mxfp4"] | None = None, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """The linear layer of a mixture of experts: `out[t, s] = input[t]·weight[experts[t, s]]ᵀ`.
+
+    Args:
+        input: f32, f16 or bf16, tokens × K. For the second layer of the experts it is tokens × S × K, with a row for each.
+        weight: experts × N × K, in the input's dtype or in 16 bits beside f32. With a format it is u8, and a row is bytes.
+        experts: Integers, tokens × S, as `topk_softmax` gives them. With one expert for each token, S may be left out.
+        format: The format of the weight's blocks, as for `quantized_linear`.
+
+    Returns:
+        out: The shape of `experts` × N, in the input's dtype.
+    """
+
+def quantize_linear(input: TensorLike, scale: TensorLike, zero_point: TensorLike, axis: int = 1, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """ONNX's `QuantizeLinear`: `round(input / scale) + zero_point`, with ties to even, and saturated.
+
+    Args:
+        input: Floats.
+        scale: One number, or one for each index along `axis`, in the input's dtype or f32.
+        zero_point: u8 or i8, likewise.
+        axis: It counts only if there are several scales or zero points.
+
+    Returns:
+        out: The input's shape, in the dtype of the zero point.
+    """
+
+def dequantize_linear(input: TensorLike, scale: TensorLike, zero_point: TensorLike, axis: int = 1, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """ONNX's `DequantizeLinear`: `(input − zero_point)·scale`.
+
+    Args:
+        input: u8, i8 or i32.
+        scale: Floats: one number, or one for each index along `axis`.
+        zero_point: Likewise, in the input's dtype.
+        axis: It counts only if there are several scales or zero points.
+
+    Returns:
+        out: The input's shape, in the dtype of the scale.
+    """
+
+def qlinear_conv(input: TensorLike, input_scale: TensorLike, input_zero_point: TensorLike, weight: TensorLike, weight_scale: TensorLike, weight_zero_point: TensorLike, out_scale: TensorLike, out_zero_point: TensorLike, bias: TensorLike | None = None, strides: int | Sequence[int] = 1, padding_begin: int | Sequence[int] = 0, padding_end: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """ONNX's `QLinearConv`: the convolution of the dequantized input and weight, quantized again.
+
+    The sums are exact in i32. Each is multiplied in f32 by `input_scale·weight_scale / out_scale`, and rounded with ties to even.
+
+    Args:
+        input: u8 or i8, N × C × 1 to 3 spatial dimensions. Channels-last is the quicker layout.
+        input_scale: One float.
+        input_zero_point: One number, in the input's dtype. It is also the value of the padding.
+        weight: u8 or i8, OC × C/groups × the kernel. A constant is packed only once.
+        weight_scale: One float, or one for each of the OC channels.
+        weight_zero_point: Likewise, in the weight's dtype.
+        out_scale: One float.
+        out_zero_point: One u8 or i8.
+        bias: i32, one for each of the OC channels. Its scale is `input_scale·weight_scale`.
+        strides: The distance between windows.
+        padding_begin: The padding before each spatial dimension.
+        padding_end: Likewise, after it.
+        dilation: The distance between taps.
+        groups: The channels are cut into this many parts, which don't meet.
+
+    Returns:
+        out: N × OC × one for each window, in the dtype of `out_zero_point`.
+    """
+
+def qlinear_matmul(a: TensorLike, a_scale: TensorLike, a_zero_point: TensorLike, b: TensorLike, b_scale: TensorLike, b_zero_point: TensorLike, out_scale: TensorLike, out_zero_point: TensorLike, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """ONNX's `QLinearMatMul`: `matmul` of the dequantized factors, quantized again as by `qlinear_conv`.
+
+    Args:
+        a: u8 or i8, … × M × K, or K.
+        a_scale: One float.
+        a_zero_point: One number, in the dtype of `a`.
+        b: u8 or i8, … × K × N, or K. A constant is packed only once.
+        b_scale: One float, or one for each of the N columns.
+        b_zero_point: Likewise, in the dtype of `b`.
+        out_scale: One float.
+        out_zero_point: One u8 or i8.
+
+    Returns:
+        out: … × M × N, in the dtype of `out_zero_point`.
+    """
+
+def sample(logits: TensorLike, random: TensorLike, temperature: float = 1.0, top_k: int = 0, top_p: float = 1.0, *, out: Out = None, implementation: int | str | None = None) -> Tensor:
+    """Draws one token for each row of logits, from `softmax(logits / temperature)`.
+
+    The tokens are sorted with the likeliest first. The first `top_k` are kept, and of those the fewest that hold `top_p` of their
+    probability. The result is the first token at which the running sum exceeds `random` times the probability that is left.
+
+    Args:
+        logits: Floats, … × the vocabulary.
+        random: Floats, one for each row, uniform from 0 to 1.
+        temperature: At 0 the result is the token with the largest logit.
+        top_k: 0 keeps all tokens.
+        top_p: From 0 to 1. The likeliest token is always kept.
+
+    Returns:
+        out: i64, one for each row.
+    """
+
+def topk_softmax(logits: TensorLike, k: int, renormalize: bool, *, out: Out = None, implementation: int | str | None = None) -> tuple[Tensor, Tensor]:
+    """The routing of a mixture of experts: the `k` largest values of `softmax(logits)` in each row, and their indices.
+
+    Args:
+        logits: Floats, … × experts.
+        k: How many experts each row gets.
+        renormalize: Whether the weights of a row are divided by their sum.
+
+    Returns:
+        weights: … × k, in the dtype of the logits, with the largest first.
+        experts: i64, in the same shape. Among equal logits the lowest index comes first.
     """

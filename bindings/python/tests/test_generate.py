@@ -29,7 +29,10 @@ SETTINGS = {
 def byte_level_tokenizer():
     """GPT-2's kind, trained on the prompt."""
     tokenizer, bytes = tokenizers.Tokenizer(tokenizers.models.BPE()), tokenizers.pre_tokenizers.ByteLevel
-    tokenizer.pre_tokenizer, tokenizer.decoder = bytes(add_prefix_space=False), tokenizers.decoders.ByteLevel()
+    tokenizer.pre_tokenizer, tokenizer.decoder = (
+        bytes(add_prefix_space=False),
+        tokenizers.decoders.ByteLevel(),
+    )
     settings = {"vocab_size": 270, "special_tokens": ["<s>", "</s>"], "initial_alphabet": bytes.alphabet()}
     tokenizer.train_from_iterator([PROMPT], tokenizers.trainers.BpeTrainer(**settings, show_progress=False))
     return tokenizer
@@ -118,8 +121,17 @@ def test_the_logits_are_transformers(tmp_path, kind, device):
 
 def test_a_conversation_follows_the_template_and_keeps_its_cache(tmp_path):
     model, turns = seeded("qwen3"), ["The cats?", "Why?"]
-    command = [PROGRAMS / "generate", "--model", as_gguf(model, tmp_path / "m.gguf"), "--tokens", "6", "--json"]
-    done = subprocess.run([*command, "--system", "Purr."], input="\n".join(turns), capture_output=True, text=True)
+    command = [
+        PROGRAMS / "generate",
+        "--model",
+        as_gguf(model, tmp_path / "m.gguf"),
+        "--tokens",
+        "6",
+        "--json",
+    ]
+    done = subprocess.run(
+        [*command, "--system", "Purr."], input="\n".join(turns), capture_output=True, text=True
+    )
     first, second = map(json.loads, done.stdout.splitlines())
     opening = "<s>SYSTEM: Purr.</s>\n<s>USER: The cats?</s>\n<s>ASSISTANT:"
     assert first["prompt"] == TOKENIZER.encode(opening).ids
@@ -130,7 +142,16 @@ def test_a_conversation_follows_the_template_and_keeps_its_cache(tmp_path):
 
 
 def test_it_stops_at_any_end_token_and_a_seed_repeats_a_text(tmp_path):
-    command = ["generate", PROMPT, "--model", as_folder("qwen2", tmp_path), "--temperature", 2, "--top-p", 0.9]
+    command = [
+        "generate",
+        PROMPT,
+        "--model",
+        as_folder("qwen2", tmp_path),
+        "--temperature",
+        2,
+        "--top-p",
+        0.9,
+    ]
     tokens = result(*command, "--seed", 1)["tokens"]
     assert tokens == result(*command, "--seed", 1)["tokens"] != result(*command, "--seed", 2)["tokens"]
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [1, tokens[5]]}))
@@ -146,7 +167,9 @@ def complaint(model):
 
 def test_what_it_does_not_know_is_refused(tmp_path):
     extra = "blk.0.attn_q_norm.weight"
-    assert f"the tensor {extra} is unknown" in complaint(as_gguf(seeded("llama"), tmp_path / "m.gguf", extra=extra))
+    assert f"the tensor {extra} is unknown" in complaint(
+        as_gguf(seeded("llama"), tmp_path / "m.gguf", extra=extra)
+    )
     config = json.loads((as_folder("qwen3", tmp_path) / "config.json").read_text())
     for change, words in [
         ({"model_type": "gemma"}, "the architecture is gemma"),
@@ -165,7 +188,9 @@ def test_a_cut_or_lying_file_is_refused(tmp_path):
     tokens, shape = (whole.index(key) + len(key) for key in (b"ggml.tokens", b"token_embd.weight"))
     # The counts of tensors and of keys, the lengths of a key and of an array, and a tensor's size and offset.
     claims = [8, 16, 24, tokens + 8, shape + 12, shape + 24]
-    lies = [whole[:at] + struct.pack("<Q", size) + whole[at + 8 :] for at in claims for size in (1 << 24, 1 << 60)]
+    lies = [
+        whole[:at] + struct.pack("<Q", size) + whole[at + 8 :] for at in claims for size in (1 << 24, 1 << 60)
+    ]
     for content in [*lies, *(whole[:end] for end in (3, 100, shape, len(whole) - 40))]:
         file.write_bytes(content)
         assert "m.gguf is cut short or damaged" in complaint(file)

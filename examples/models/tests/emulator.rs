@@ -19,9 +19,11 @@ fn seeded() -> Result<GGUFBuilder> {
         let ones = 1_f32.to_le_bytes().repeat(HIDDEN as usize);
         file = file.add_tensor(format!("{name}.weight"), vec![HIDDEN], TensorType::F32, ones)?;
     }
-    let matrices = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"].map(|name| format!("blk.0.{name}"));
+    let matrices = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+        .map(|name| format!("blk.0.{name}"));
     for name in matrices.into_iter().chain(["token_embd".into()]) {
-        let block = |_| f16::from_f32(0.002).to_le_bytes().into_iter().chain([(); 32].map(|()| random.u8(..)));
+        let block =
+            |_| f16::from_f32(0.002).to_le_bytes().into_iter().chain([(); 32].map(|()| random.u8(..)));
         let blocks = (0..HIDDEN * HIDDEN / 32).flat_map(block).collect();
         file = file.add_tensor(format!("{name}.weight"), vec![HIDDEN; 2], TensorType::Q8_0, blocks)?;
     }

@@ -172,7 +172,13 @@ fn attend_split<V: Vector, T: Element>(
     for block in blocks_of(split, KEY_BLOCK) {
         scores.clear(rows.len());
         keys.for_each_in_streams(&block, copies, |columns, keys| {
-            add_dot_products::<V, T>(queries, (keys, GEMV_PREFETCH_BYTES), columns, scores, Shape::new(rows.len(), block.len()))
+            add_dot_products::<V, T>(
+                queries,
+                (keys, GEMV_PREFETCH_BYTES),
+                columns,
+                scores,
+                Shape::new(rows.len(), block.len()),
+            )
         });
         for (index, (head, query)) in rows.clone().map(query_of).enumerate() {
             call.read_mask(head, query, block.start, mask.slice(0, block.len()));

@@ -23,7 +23,10 @@ def draw_weight(rng, *rows):
     blocks = torch.randint(256, [400, size], dtype=torch.uint8)
     with np.errstate(all="ignore"):
         blocks = blocks[values_of(blocks, format).abs().amax(1) < 4]
-    return {"weight": blocks[torch.randint(len(blocks), [*rows, count])].flatten(-2), "format": format}, length * count
+    return {
+        "weight": blocks[torch.randint(len(blocks), [*rows, count])].flatten(-2),
+        "format": format,
+    }, length * count
 
 
 def exact_in_8_bits(*shape):
@@ -40,7 +43,9 @@ def dequantize(weight, format, indices=...):
 @oracle(["dequantize", "quantized_embedding"], dequantize)
 def draw_dequantize(name, rng):
     rows = sizes(rng, rng.randint(1, 2) if name == "dequantize" else 1)
-    indices = {} if name == "dequantize" else {"indices": torch.randint(rows[0], sizes(rng, rng.randint(1, 2)))}
+    indices = (
+        {} if name == "dequantize" else {"indices": torch.randint(rows[0], sizes(rng, rng.randint(1, 2)))}
+    )
     return draw_weight(rng, *rows)[0] | indices
 
 
@@ -51,7 +56,10 @@ def quantized_linear(input, weight, format, bias):
 @oracle(["quantized_linear"], quantized_linear, dtypes=[torch.float32])
 def draw_quantized_linear(_, rng):
     weight, k = draw_weight(rng, n := rng.randint(1, 40))
-    return weight | {"input": exact_in_8_bits(*sizes(rng, rng.randint(0, 2), 5), k), "bias": rng.choice([None, normal(n)])}
+    return weight | {
+        "input": exact_in_8_bits(*sizes(rng, rng.randint(0, 2), 5), k),
+        "bias": rng.choice([None, normal(n)]),
+    }
 
 
 def grouped_linear(input, weight, experts, format=None):
@@ -107,7 +115,21 @@ def qlinear_matmul(a, a_scale, a_zero_point, b, b_scale, b_zero_point, **out):
     return requantized((a.double() - a_zero_point) @ (b.double() - b_zero_point), a_scale * b_scale, **out)
 
 
-def qlinear_conv(input, input_scale, input_zero_point, weight, weight_scale, weight_zero_point, bias, strides, padding_begin, padding_end, dilation, groups, **out):
+def qlinear_conv(
+    input,
+    input_scale,
+    input_zero_point,
+    weight,
+    weight_scale,
+    weight_zero_point,
+    bias,
+    strides,
+    padding_begin,
+    padding_end,
+    dilation,
+    groups,
+    **out,
+):
     x = functional.pad(input.double() - input_zero_point, [padding_begin, padding_end] * 2)
     w = weight.double() - along(weight_zero_point, weight, 0)
     sums = functional.conv2d(x, w, bias.double(), strides, 0, dilation, groups)
@@ -116,7 +138,10 @@ def qlinear_conv(input, input_scale, input_zero_point, weight, weight_scale, wei
 
 def quantized(rng, name, shape, each):
     dtype = rng.choice(BYTES)
-    numbers = {f"{name}_zero_point": random_bytes(dtype, *each), f"{name}_scale": torch.rand(each).double() + 0.5}
+    numbers = {
+        f"{name}_zero_point": random_bytes(dtype, *each),
+        f"{name}_scale": torch.rand(each).double() + 0.5,
+    }
     return numbers | {name: random_bytes(dtype, *shape)}
 
 
@@ -135,7 +160,9 @@ def draw_qlinear_matmul(_, rng):
 def draw_qlinear_conv(_, rng):
     groups, channels, filters = rng.choice([[rng.randint(2, 20), 1, 1], sizes(rng, 3, 4)])
     input = quantized(rng, "input", [2, groups * channels, *sizes(rng, 2, 12)], [])
-    weight = quantized(rng, "weight", [groups * filters, channels, *sizes(rng, 2, 3)], rng.choice([[], [groups * filters]]))
+    weight = quantized(
+        rng, "weight", [groups * filters, channels, *sizes(rng, 2, 3)], rng.choice([[], [groups * filters]])
+    )
     geometry = {name: rng.randint(1, 2) for name in ["strides", "dilation"]}
     geometry |= {name: rng.randint(0, 2) for name in ["padding_begin", "padding_end"]}
     bias = torch.randint(-9999, 9999, [groups * filters], dtype=torch.int32)

@@ -12,7 +12,9 @@ def paged_attention_prefill(query, key_cache, value_cache, block_tables, lengths
         key, value = (it[table].flatten(0, 1)[:length].transpose(0, 1) for it in (key_cache, value_cache))
         age = torch.arange(length - len(query), length)[:, None] - torch.arange(length)
         mask = (age >= 0) & (age < (window or length))
-        return aten.scaled_dot_product_attention(query.transpose(0, 1), key, value, mask, enable_gqa=True).transpose(0, 1)
+        return aten.scaled_dot_product_attention(
+            query.transpose(0, 1), key, value, mask, enable_gqa=True
+        ).transpose(0, 1)
 
     return torch.cat(list(map(one, query.split(query_starts.diff().tolist()), block_tables, lengths)))
 
@@ -44,7 +46,10 @@ def sample(logits, random, temperature, top_k, top_p):
 
 @oracle(["sample"], sample)
 def draw_sample(_, rng):
-    rows, settings = rng.randint(1, 5), {"temperature": [0, 0.6, 1], "top_k": [0, 1, 7], "top_p": [0.3, 0.9, 1]}
+    rows, settings = (
+        rng.randint(1, 5),
+        {"temperature": [0, 0.6, 1], "top_k": [0, 1, 7], "top_p": [0.3, 0.9, 1]},
+    )
     tensors = {"logits": 2 * normal(rows, rng.randint(1, 50)), "random": 0.99 * torch.rand(rows).double()}
     return tensors | {name: rng.choice(values) for name, values in settings.items()}
 

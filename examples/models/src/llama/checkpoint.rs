@@ -107,16 +107,14 @@ impl Stored {
         Ok(rows)
     }
 
-    /// Gives its pages back to the system, once they have been packed or copied. They are read again if they are needed after all.
+    /// Gives the pages of its file back to the system, once it has been packed or copied. That includes the pages around it, which were
+    /// mapped along with its own. They are read again if they are needed after all.
     pub(super) fn release(&self) -> Result<()> {
+        // SAFETY: the map is shared and read-only, so the pages come back with the same contents.
         #[cfg(unix)]
-        {
-            let (map, range) = (&self.bytes.0.map, &self.bytes.1);
-            // SAFETY: the map is shared and read-only, so the pages come back with the same contents.
-            unsafe {
-                map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len())?
-            };
-        }
+        unsafe {
+            self.bytes.0.map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed)?
+        };
         Ok(())
     }
 }

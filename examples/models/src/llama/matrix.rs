@@ -19,7 +19,8 @@ pub(super) fn widened(stored: &Stored, elements: &Tensor, device: Device) -> Res
 
 /// A norm's weight or a bias.
 pub(super) fn vector(stored: &Stored, device: Device) -> Result<Constant> {
-    widened(stored, &stored.tensor()?, device).map(Tensor::into_constant)
+    let values = widened(stored, &stored.tensor()?, device)?;
+    stored.release().map(|()| values.into_constant())
 }
 
 pub(super) struct Matrix {

@@ -207,7 +207,8 @@ impl Llama {
             self.graphs.insert(step, self.record(step)?);
         }
         let (start, count) = (self.sequence.len() as i64, tokens.len() as i64);
-        let (indices, device) = (Vec::from_iter((start..start + count).chain([start + count, 0, count])), self.norm.device());
+        let (indices, device) =
+            (Vec::from_iter((start..start + count).chain([start + count, 0, count])), self.norm.device());
         let indices = Tensor::from_vec(indices, &[tokens.len() + 3])?.to(device)?;
         let embedded = widened(&self.embedding, &self.embedding.rows(tokens)?, device)?;
         let mut caches = Vec::from_iter(self.caches.iter_mut().map(Tensor::view_mut));
@@ -221,7 +222,11 @@ impl Llama {
         let graph = &Graph::new(self.norm.device());
         let all = graph.input(DType::I64, Layout::contiguous(&[count + 3])?);
         let part = |start: usize, len: usize| graph.slice(all, 0, start..start + len, 1);
-        let indices = Indices { positions: part(0, count)?, length: part(count, 1)?, query_starts: part(count + 1, 2)? };
+        let indices = Indices {
+            positions: part(0, count)?,
+            length: part(count, 1)?,
+            query_starts: part(count + 1, 2)?,
+        };
 
         let mut stream = graph.input(DType::F32, Layout::contiguous(&[count, self.config.hidden])?);
         for (index, layer) in self.layers.iter().enumerate() {

@@ -32,12 +32,14 @@ KERNEL direct_integer_conv(Arguments<V> args) {
         FOR_UNROLLED(number, 3) {
             const auto& axis = params.axes[2 - number];
             // A coordinate before the input wraps around, and so is beyond it too.
-            I own = axis.kernel.divmod(outer_taps), source = pixel[2 - number] * axis.stride + own * axis.dilation - axis.begin;
+            I own = axis.kernel.divmod(outer_taps),
+              source = pixel[2 - number] * axis.stride + own * axis.dilation - axis.begin;
             exists &= source < axis.input_size;
             input += source * axis.input;
             weight += own * axis.weight;
         }
-        for (I channel = team_rank(params.teams); exists && channel < params.channel.size.value; channel += team_size(params.teams)) {
+        for (I channel = team_rank(params.teams); exists && channel < params.channel.size.value;
+             channel += team_size(params.teams)) {
             u32 x = args.input[signed_offset(I(input + channel * params.channel.input))] ^ params.input_flip;
             u32 w = args.weight[signed_offset(I(weight + channel * params.channel.weight))] ^ params.weight_flip;
             sum[0] += (x - input_zero) * (w - weight_zero);
@@ -47,6 +49,7 @@ KERNEL direct_integer_conv(Arguments<V> args) {
     if (index < params.elements && team_rank(params.teams) == 0) {
         float scaled = float(int(sum[0] + (args.bias ? args.bias[entry] : 0))) * args.multipliers[entry];
         float shifted = rint(scaled) + float(args.out_zero_point[0] ^ params.out_flip);
-        args.out[signed_offset(I(out + rest * params.image.out))] = u32(fmin(fmax(shifted, 0.0f), 255.0f)) ^ params.out_flip;
+        args.out[signed_offset(I(out + rest * params.image.out))] =
+            u32(fmin(fmax(shifted, 0.0f), 255.0f)) ^ params.out_flip;
     }
 }

@@ -13,24 +13,24 @@ struct WeightGroup {
 
     static INLINE u32 block_bytes(u32 format) {
         switch (format) {
-            case FORMAT_Q4_0:
-                return 18;
-            case FORMAT_Q4_1:
-                return 20;
-            case FORMAT_Q5_0:
-                return 22;
-            case FORMAT_Q5_1:
-                return 24;
-            case FORMAT_Q8_0:
-                return 34;
-            case FORMAT_Q4_K:
-                return 144;
-            case FORMAT_Q5_K:
-                return 176;
-            case FORMAT_Q6_K:
-                return 210;
-            default:
-                return 17;
+        case FORMAT_Q4_0:
+            return 18;
+        case FORMAT_Q4_1:
+            return 20;
+        case FORMAT_Q5_0:
+            return 22;
+        case FORMAT_Q5_1:
+            return 24;
+        case FORMAT_Q8_0:
+            return 34;
+        case FORMAT_Q4_K:
+            return 144;
+        case FORMAT_Q5_K:
+            return 176;
+        case FORMAT_Q6_K:
+            return 210;
+        default:
+            return 17;
         }
     }
 
@@ -69,33 +69,33 @@ struct WeightGroup {
     INLINE u32 codes(u32 index) const {
         u32 at = 4 * index;
         switch (format) {
-            case FORMAT_Q4_0:
-                return centered(nibbles(2 + at % 16, index / 4), 8);
-            case FORMAT_Q4_1:
-                return nibbles(4 + at % 16, index / 4);
-            case FORMAT_Q5_0:
-                return centered(five_bits(2, index), 16);
-            case FORMAT_Q5_1:
-                return five_bits(4, index);
-            case FORMAT_Q8_0:
-                return word(2 + at);
-            case FORMAT_Q4_K:
-                return nibbles(16 + group / 2 * 32 + at, group % 2);
-            case FORMAT_Q5_K:
-                return nibbles(48 + group / 2 * 32 + at, group % 2) | (word(16 + at) >> group & 0x01010101) << 4;
-            case FORMAT_Q6_K: {
-                u32 high = word(128 + group / 4 * 32 + at) >> group % 4 * 2 & 0x03030303;
-                return centered(nibbles(group / 4 * 64 + group % 2 * 32 + at, group % 4 / 2) | high << 4, 32);
+        case FORMAT_Q4_0:
+            return centered(nibbles(2 + at % 16, index / 4), 8);
+        case FORMAT_Q4_1:
+            return nibbles(4 + at % 16, index / 4);
+        case FORMAT_Q5_0:
+            return centered(five_bits(2, index), 16);
+        case FORMAT_Q5_1:
+            return five_bits(4, index);
+        case FORMAT_Q8_0:
+            return word(2 + at);
+        case FORMAT_Q4_K:
+            return nibbles(16 + group / 2 * 32 + at, group % 2);
+        case FORMAT_Q5_K:
+            return nibbles(48 + group / 2 * 32 + at, group % 2) | (word(16 + at) >> group & 0x01010101) << 4;
+        case FORMAT_Q6_K: {
+            u32 high = word(128 + group / 4 * 32 + at) >> group % 4 * 2 & 0x03030303;
+            return centered(nibbles(group / 4 * 64 + group % 2 * 32 + at, group % 4 / 2) | high << 4, 32);
+        }
+        default: {
+            // Twice the magnitudes of E2M1 are the digits of this number, from the lowest up.
+            u32 floats = nibbles(1 + at % 16, index / 4), doubled = 0;
+            FOR_UNROLLED(byte, 4) {
+                u32 magnitude = 0xc8643210 >> (floats >> 8 * byte & 7) * 4 & 15;
+                doubled |= ((floats >> 8 * byte & 8 ? -magnitude : magnitude) & 255) << 8 * byte;
             }
-            default: {
-                // Twice the magnitudes of E2M1 are the digits of this number, from the lowest up.
-                u32 floats = nibbles(1 + at % 16, index / 4), doubled = 0;
-                FOR_UNROLLED(byte, 4) {
-                    u32 magnitude = 0xc8643210 >> (floats >> 8 * byte & 7) * 4 & 15;
-                    doubled |= ((floats >> 8 * byte & 8 ? -magnitude : magnitude) & 255) << 8 * byte;
-                }
-                return doubled;
-            }
+            return doubled;
+        }
         }
     }
 
@@ -108,15 +108,15 @@ struct WeightGroup {
     // The scale of the first 16 weights, or of the last.
     INLINE float scale(u32 is_last) const {
         switch (format) {
-            case FORMAT_Q4_K:
-            case FORMAT_Q5_K:
-                return half(0) * six_bits(0);
-            case FORMAT_Q6_K:
-                return half(208) * (signed char)block[192 + 2 * group + is_last];
-            case FORMAT_MXFP4:
-                return __uint_as_float(block[0] < 2 ? 0x00200000 << block[0] : (block[0] - 1) << 23);
-            default:
-                return half(0);
+        case FORMAT_Q4_K:
+        case FORMAT_Q5_K:
+            return half(0) * six_bits(0);
+        case FORMAT_Q6_K:
+            return half(208) * (signed char)block[192 + 2 * group + is_last];
+        case FORMAT_MXFP4:
+            return __uint_as_float(block[0] < 2 ? 0x00200000 << block[0] : (block[0] - 1) << 23);
+        default:
+            return half(0);
         }
     }
 
@@ -126,6 +126,8 @@ struct WeightGroup {
 
     // It is −0 if there is none, which changes no sum.
     INLINE float offset() const {
-        return !has_offset() ? -0.0f : format == FORMAT_Q4_1 || format == FORMAT_Q5_1 ? half(2) : -half(2) * six_bits(1);
+        return !has_offset()                                    ? -0.0f
+               : format == FORMAT_Q4_1 || format == FORMAT_Q5_1 ? half(2)
+                                                                : -half(2) * six_bits(1);
     }
 };

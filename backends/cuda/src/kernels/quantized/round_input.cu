@@ -1,5 +1,5 @@
-// Rounds each group of 32 values to 8 bits, with a thread for each. A group becomes 10 words: 8 of codes, its scale, and
-// the scale times the sum of its codes.
+// Rounds each group of 32 values to 8 bits, with a thread for each. A group becomes 10 words: 8 of codes, its scale,
+// and the scale times the sum of its codes.
 #include "include/vector.cuh"
 
 template <class V>
