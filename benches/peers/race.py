@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from math import inf
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def speed_up(row: Row) -> float:
 class Race:
     """A process for each contender. They end with this one."""
 
-    def __init__(self, threads: int, seconds: float) -> None:
+    def __init__(self, threads: int, seconds: float, names: Iterable[str] = CONTENDERS) -> None:
         # With freed memory kept, PyTorch's outputs cost no page faults.
         settings = os.environ | {
             "OMP_NUM_THREADS": str(threads),
@@ -33,7 +34,7 @@ class Race:
             "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
         }
         # oneDNN may need a newer C++ runtime than the system's, and keeps one beside it.
-        runtime = settings | {"LD_LIBRARY_PATH": str(Path(os.environ["DNNL_LIBRARY"]).parent)}
+        runtime = settings | {"LD_LIBRARY_PATH": str(Path(os.environ.get("DNNL_LIBRARY", "")).parent)}
         self.processes = {
             name: subprocess.Popen(
                 [sys.executable, "-m", "benches.peers.contenders", name, str(threads), str(seconds)],
@@ -42,7 +43,7 @@ class Race:
                 text=True,
                 env=runtime if name == "oneDNN" else settings,
             )
-            for name in CONTENDERS
+            for name in names
             # ONNX Runtime can't be held to a lower level of vector instructions.
             if name != "ONNX Runtime" or not os.environ.get("POLYOP_ISA")
         }

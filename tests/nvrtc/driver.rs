@@ -323,8 +323,9 @@ fn cublaslt_is_told_the_layouts_that_gemm_has() {
         assert_eq!(registry.make(&problem, &Config::new())?.implementation().index(), 0);
         for seed in 0..400 {
             let case = Case::generate(registry, registry.schema("gemm")?, GPU, seed)?;
-            // The mock runs no kernel, so nothing can be staged.
-            if !case.problem().to_string().contains("unaligned") {
+            // The mock runs no kernel, so nothing can be staged or widened.
+            let dtype_of = |name| case.problem().argument(name).map(|it| it.operands()[0].dtype());
+            if !case.problem().to_string().contains("unaligned") && dtype_of("a")? == dtype_of("b")? {
                 served += case
                     .verify(registry, &[Config::new().with_implementation(1)])
                     .unwrap_or_else(|failure| panic!("{failure}"));

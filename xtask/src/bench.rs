@@ -41,3 +41,9 @@ pub(crate) fn integers() -> Result<()> {
     environment.install_polyop("--release")?;
     run(&mut environment.python("-m benches.peers.integers"))
 }
+
+pub(crate) fn cliffs(options: &[&str]) -> Result<()> {
+    let environment = Environment::with(&["numpy", "torch"])?;
+    environment.install_polyop("--release")?;
+    run(environment.python("-m benches.peers.cliffs").args(options))
+}

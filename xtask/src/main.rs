@@ -43,6 +43,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   bench --models pretrained networks beside PyTorch and ONNX Runtime; rewrites docs/performance.md
   bench --integers
                  the 8-bit layers of three networks beside ONNX Runtime
+  bench --cliffs [--seed N] [--problems N] [--match TEXT]
+                 a sweep for problems on which polyop takes twice PyTorch's time
   dist           the program, the wheel and a script, for a GPU's machine that has no cargo";
 
 fn root() -> PathBuf {
@@ -100,6 +102,7 @@ fn main() -> Result<()> {
         ["bench", "--peers", ref options @ ..] => bench::peers(options),
         ["bench", "--models"] => bench::models(),
         ["bench", "--integers"] => bench::integers(),
+        ["bench", "--cliffs", ref options @ ..] => bench::cliffs(options),
         ["dist"] => dist::dist(),
         _ => bail!("{USAGE}"),
     }

@@ -98,8 +98,8 @@ impl Tile<'_> {
             #[inline(always)]
             move || {
                 let mut panels = [Panel { weights: b, epilogue: requantizer.epilogue::<I>(self.panel) }; N];
-                for n in 0..N {
-                    panels[n] = Panel {
+                for (n, panel) in panels.iter_mut().enumerate() {
+                    *panel = Panel {
                         weights: b.wrapping_add(n * packing.panel_len() + I::LANES),
                         epilogue: requantizer.epilogue(self.panel + n),
                     };

@@ -85,12 +85,15 @@ fn add_group<I: IntVector, const M: usize, const N: usize>(
 /// The kernels that are compiled for each format.
 pub(super) struct FormatKernels<I: IntVector> {
     pub gemv: fn(&[InputGroup], &[u8], SpanMut<'_, f32>),
-    pub unpack: fn(&[u8], &mut [[WeightGroup<I>; NR_PANELS]], usize),
+    pub unpack: fn(&[u8], &mut Decoded<I>, usize),
     pub microkernel: Microkernel<I>,
 }
 
+/// For each group along K, the weights of the panels of a register tile.
+type Decoded<I> = [[WeightGroup<I>; NR_PANELS]];
+
 type Microkernel<I> =
-    fn(&[&[InputGroup]; MAX_MR], &[[WeightGroup<I>; NR_PANELS]], MatrixMut<'_, f32>, *const u8);
+    fn(&[&[InputGroup]; MAX_MR], &Decoded<I>, MatrixMut<'_, f32>, *const u8);
 
 pub(super) const MAX_MR: usize = 6;
 
@@ -173,7 +176,7 @@ fn gemv<I: IntVector, const FORMAT: usize>(input: &[InputGroup], panel: &[u8], s
 /// Decodes the start of `panel` into one `side` of each of `groups`.
 fn unpack<I: IntVector, const FORMAT: usize>(
     panel: &[u8],
-    groups: &mut [[WeightGroup<I>; NR_PANELS]],
+    groups: &mut Decoded<I>,
     side: usize,
 ) {
     I::vectorize(
@@ -193,7 +196,7 @@ fn unpack<I: IntVector, const FORMAT: usize>(
 /// Adds the product of `M` rows of the input with the decoded `weights` to `sums`. It prefetches one line from `ahead` on for each group.
 fn microkernel<I: IntVector, const M: usize, const TERMS_INDEX: usize>(
     inputs: &[&[InputGroup]; MAX_MR],
-    weights: &[[WeightGroup<I>; NR_PANELS]],
+    weights: &Decoded<I>,
     sums: MatrixMut<'_, f32>,
     ahead: *const u8,
 ) {
@@ -211,10 +214,10 @@ fn microkernel<I: IntVector, const M: usize, const TERMS_INDEX: usize>(
                     weights,
                 );
             }
-            for m in 0..M {
-                for n in 0..NR_PANELS {
+            for (m, row) in tile.iter().enumerate() {
+                for (n, &vector) in row.iter().enumerate() {
                     let at = m * sums.pitch + n * I::LANES;
-                    (I::Floats::load(*sums.data, at) + tile[m][n]).store(sums.data, at);
+                    (I::Floats::load(*sums.data, at) + vector).store(sums.data, at);
                 }
             }
         },

@@ -69,7 +69,7 @@ pub(super) const fn packed_block_bytes(format: QuantFormat) -> usize {
 /// Moves bit `4·word + byte` of the fifth bits of `q5_0` and `q5_1` to bit `word` of that byte, where `q5_k` has them.
 fn transposed_fifth_bits(bits: u32) -> u32 {
     // The multiplication spreads a nibble's bits 7 apart, on top of the 1 that they were apart already.
-    (0..8).fold(0, |moved, word| moved | ((bits >> (4 * word) & 15) * 0x0020_4081 & 0x0101_0101) << word)
+    (0..8).fold(0, |moved, word| moved | (((bits >> (4 * word) & 15) * 0x0020_4081) & 0x0101_0101) << word)
 }
 
 /// Packs a row of the weight into one `lane` of a `panel` that has `lanes`.
