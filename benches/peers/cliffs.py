@@ -62,7 +62,9 @@ class Draws(Random):
         kernel, transposed = [min(taps, size) for size in spatial], self.random() < 0.15
         padding = [(size - 1) // 2 for size in kernel]
         sizes = zip(spatial, kernel, padding, strict=True)
-        out = [(n - 1) * stride + k - 2 * p if transposed else (n + 2 * p - k) // stride + 1 for n, k, p in sizes]
+        out = [
+            (n - 1) * stride + k - 2 * p if transposed else (n + 2 * p - k) // stride + 1 for n, k, p in sizes
+        ]
         weight = [channels, filters // groups] if transposed else [filters, channels // groups]
         multiplications = batch * prod(spatial if transposed else out) * prod(weight + kernel)
         largest = max(prod(shape), batch * filters * prod(out), prod(weight + kernel))
@@ -84,7 +86,10 @@ class Draws(Random):
             return None
         if batch > 1:
             return f"bmm self={tensor([batch, m, k])} mat2={tensor([batch, k, n])}"
-        a, b = tensor([m, k]) + self.choice(["", "", f":1,{m}"]), tensor([k, n]) + self.choice(["", f":1,{k}"])
+        a, b = (
+            tensor([m, k]) + self.choice(["", "", f":1,{m}"]),
+            tensor([k, n]) + self.choice(["", f":1,{k}"]),
+        )
         return self.choice([f"mm self={a} mat2={b}", f"linear input={a} weight={tensor([n, k])}:constant"])
 
     def attention(self) -> str | None:
@@ -141,7 +146,9 @@ class Draws(Random):
         shape, dtype = self.any_shape(), self.dtype()
         dim, x, row = self.randrange(len(shape)), tensor(shape, dtype), tensor(shape[-1:], dtype)
         picked = tensor([self.size(shape[dim])], "i64")
-        lines = [f"{name} self={x} dim={dim}" for name in ("sum", "mean", "amax", "argmax", "logsumexp", "cumsum")]
+        lines = [
+            f"{name} self={x} dim={dim}" for name in ("sum", "mean", "amax", "argmax", "logsumexp", "cumsum")
+        ]
         lines += [f"{name} self={x} dim={dim} half_to_float=false" for name in ("_softmax", "_log_softmax")]
         lines += [
             f"var_mean self={x} dim={dim} correction=0",

@@ -21,6 +21,9 @@ use crate::{
     threads::Team,
 };
 
+/// Setting up a run this short costs more than a strided pass for each of its elements, so the next dimension goes innermost.
+const SHORT_RUN: usize = 4;
+
 pub(super) struct Gather {
     isa: Isa,
     store: Store,
@@ -35,10 +38,17 @@ pub(super) struct Gather {
 impl Operator<GatherAlong> for Gather {
     fn make(problem: &mut gather_along::Problem, config: &Config) -> Result<Self> {
         let (source, dim) = (problem.source, problem.dim as usize);
+        let mut space = GatherAlong::space(problem);
+        if let [inner, next, ..] = &mut space.dims[..]
+            && inner.size <= SHORT_RUN
+            && next.size > SHORT_RUN * SHORT_RUN
+        {
+            std::mem::swap(inner, next);
+        }
         Ok(Self {
             isa: machine::isa(config)?,
             store: Store::for_traffic(problem.out.extent_in_bytes().len().saturating_mul(2)),
-            space: GatherAlong::space(problem),
+            space,
             axis_size: source.shape()[dim],
             axis_stride: source.strides()[dim],
             bounds: Bounds::new(&problem.index, source.shape()[dim]),
@@ -92,7 +102,7 @@ impl<'a> Task<'a> {
         // SAFETY: each task has elements of its own.
         let (from, indices, to) =
             (source.span::<T>(), index.span::<i64>(), unsafe { out.claim() }.span_mut::<T>());
-        let strides @ [source_stride, index_stride, out_stride] = plan.space.inner().strides;
+        let strides @ [source_stride, index_stride, _] = plan.space.inner().strides;
         let picked = |[source_offset, index_offset, _]: [isize; 3], at: isize| {
             let along_axis = indices.get(index.index(index_offset + at * index_stride)) as isize;
             source.index(source_offset + at * source_stride + along_axis * plan.axis_stride)
@@ -110,9 +120,11 @@ impl<'a> Task<'a> {
                     to.slice(out.index(out_offset), len)
                         .update_from(indices, |_, along_axis| line.get(along_axis as usize));
                 }
-                _ => (0..len as isize).for_each(|at| {
-                    to.set(out.index(out_offset + at * out_stride), from.get(picked(offsets, at)))
-                }),
+                _ => {
+                    let starts =
+                        [source.index(source_offset), index.index(index_offset), out.index(out_offset)];
+                    gather_strided((from, indices, to), starts, strides, plan.axis_stride, len);
+                }
             };
 
         let mut waiting = DelayLine::new();
@@ -128,5 +140,22 @@ impl<'a> Task<'a> {
             waiting.push((offsets, len)).into_iter().for_each(gather_run);
         });
         waiting.rest().for_each(gather_run);
+    }
+}
+
+/// One run with any strides. `starts` and `strides` are those of the source, the indices and the output. Out of line, the compiler
+/// keeps them all in registers.
+#[inline(never)]
+fn gather_strided<T: Element>(
+    (from, indices, to): (Span<'_, T>, Span<'_, i64>, SpanMut<'_, T>),
+    mut starts: [usize; 3],
+    strides: [isize; 3],
+    axis_stride: isize,
+    len: usize,
+) {
+    for _ in 0..len {
+        let [source, index, out] = starts;
+        to.set(out, from.get(source.wrapping_add_signed(indices.get(index) as isize * axis_stride)));
+        starts = std::array::from_fn(|tensor| starts[tensor].wrapping_add_signed(strides[tensor]));
     }
 }

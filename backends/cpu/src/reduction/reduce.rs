@@ -282,11 +282,11 @@ impl ReduceCall<'_> {
             out.store::<V>(out_offset, out_stride, Span::new(&results[run.clone()]), Store::Cached);
             match second {
                 Some(indices) if self.reducer.finds_index() => {
-                    let offsets = (0..).map(|at| indices.index(second_offset + at * second_stride));
-                    totals.extra[run]
-                        .iter()
-                        .zip(offsets)
-                        .for_each(|(&index, at)| indices.span_mut().set(at, index as i64));
+                    let (to, mut at) = (indices.span_mut(), indices.index(second_offset));
+                    for &index in &totals.extra[run] {
+                        to.set(at, index as i64);
+                        at = at.wrapping_add_signed(second_stride);
+                    }
                 }
                 Some(second) => {
                     SpanMut::new(&mut means[..len])

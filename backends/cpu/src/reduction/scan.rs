@@ -19,6 +19,9 @@ use crate::{
 /// The running sums that move down an outer axis together.
 const COLUMNS: usize = 512;
 
+/// With fewer columns than this, each is summed by itself.
+const FEW_COLUMNS: usize = 4;
+
 pub(super) struct Scan(AxisSplit);
 
 impl Operator<ScanAlong> for Scan {
@@ -53,16 +56,26 @@ impl Scan {
             length * inner.min(COLUMNS),
             operands.out.as_mut_slice()?,
             |items, out| {
-                let input = input_or_out(input, out);
+                let (input, mut sums) = (input_or_out(input, out), [W::of(0); COLUMNS]);
+                if inner < FEW_COLUMNS {
+                    let (first, len) = (items.start * length * inner, items.len() * length * inner);
+                    if inner > 1 || length < FEW_COLUMNS {
+                        return scan_small_blocks::<T, W>(
+                            input.slice(first, len),
+                            out.slice(first, len),
+                            length,
+                            inner,
+                        );
+                    }
+                    return (first..first + len)
+                        .step_by(length)
+                        .for_each(|at| scan_line::<T, W>(input.slice(at, length), out.slice(at, length)));
+                }
                 for item in items {
                     let (first, columns) =
                         (item / strips * length * inner, nth_block(inner, COLUMNS, item % strips));
-                    if inner == 1 {
-                        scan_line::<T, W>(input.slice(first, length), out.slice(first, length));
-                        continue;
-                    }
-                    let mut sums = [W::of(0); COLUMNS];
                     let sums = SpanMut::new(&mut sums[..columns.len()]);
+                    sums.fill(W::of(0));
                     for row in (0..length).map(|index| first + index * inner + columns.start) {
                         sums.update_from(input.slice(row, columns.len()), |sum, element| {
                             sum.add(cast(element))
@@ -87,5 +100,17 @@ fn scan_line<T: Lane, W: Lane>(input: Span<'_, T>, out: SpanMut<'_, T>) {
     for at in whole..out.len() {
         sum = sum.add(cast(input.get(at)));
         out.set(at, cast(sum));
+    }
+}
+
+/// Scans neighbouring blocks of `length × inner`, one column at a time.
+fn scan_small_blocks<T: Lane, W: Lane>(input: Span<'_, T>, out: SpanMut<'_, T>, length: usize, inner: usize) {
+    for column in 0..inner {
+        let (mut sum, mut left) = (W::of(0), length);
+        for at in (column..out.len()).step_by(inner) {
+            sum = sum.add(cast(input.get(at)));
+            out.set(at, cast(sum));
+            (sum, left) = if left == 1 { (W::of(0), length) } else { (sum, left - 1) };
+        }
     }
 }

@@ -20,6 +20,9 @@ use crate::{
 /// The elements whose keys are tested together, in a loop that the compiler vectorizes.
 const GROUP: usize = 32;
 
+/// Up to this length, a line is sorted as a whole by a sorting network, whose comparisons need no branch.
+const SHORT_LINE: usize = 10;
+
 /// The elements that are worth a task.
 const TASK_ELEMENTS: usize = 4 << 10;
 
@@ -134,15 +137,19 @@ impl Sort {
             // SAFETY: each task has lines of its own.
             let (values, indices) = unsafe { (values.claim(), indices.claim()) };
             for line in nth_block(self.lines(), self.task_lines, task) {
-                let elements = &input[line / inner * length * inner + line % inner..];
-                let count = self.collect_candidates(elements, descending, candidates);
-                if count > self.kept {
-                    candidates[..count].select_nth_unstable(self.kept - 1);
+                let (block, column) = if inner == 1 { (line, 0) } else { (line / inner, line % inner) };
+                let elements = &input[block * length * inner + column..];
+                if length <= SHORT_LINE {
+                    sort_short_line(elements, inner, descending, candidates);
+                } else {
+                    let count = self.collect_candidates(elements, descending, candidates);
+                    if count > self.kept {
+                        candidates[..count].select_nth_unstable(self.kept - 1);
+                    }
+                    candidates[..self.kept].sort_unstable();
                 }
-                candidates[..self.kept].sort_unstable();
                 for (rank, &entry) in candidates[..self.kept].iter().enumerate() {
-                    let (index, at) =
-                        (T::parts(entry).1, (line / inner * self.kept + rank) * inner + line % inner);
+                    let (index, at) = (T::parts(entry).1, (block * self.kept + rank) * inner + column);
                     values.set(at, elements[index * inner]);
                     indices.set(at, index as i64);
                 }
@@ -180,5 +187,17 @@ impl Sort {
             }
         }
         count
+    }
+}
+
+/// Sorts all entries of a line whose elements are `stride` apart, by the network of insertion sort.
+fn sort_short_line<T: Sorted>(elements: &[T], stride: usize, descending: bool, entries: &mut [T::Entry]) {
+    for index in 0..entries.len() {
+        let key = elements[index * stride].key();
+        let mut largest = T::entry(if descending { !key } else { key }, index);
+        for entry in &mut entries[..index] {
+            (*entry, largest) = (largest.min(*entry), largest.max(*entry));
+        }
+        entries[index] = largest;
     }
 }

@@ -17,9 +17,6 @@ use super::{
 /// The tokens in a block of the cache.
 const BLOCK: usize = 16;
 
-/// The most tokens of a step. A longer prompt takes several, which bounds the memory of the activations.
-const MAX_STEP: usize = 256;
-
 struct Layer {
     attention_norm: Constant,
     query: Matrix,
@@ -160,6 +157,11 @@ impl Llama {
         })
     }
 
+    /// The most tokens of a step. A longer prompt takes several, which keeps the activations small beside the weights.
+    fn max_step(&self) -> usize {
+        if self.config.hidden < 1024 { 128 } else { 256 }
+    }
+
     /// How many different tokens there are.
     pub fn vocabulary(&self) -> usize {
         self.vocabulary
@@ -184,14 +186,16 @@ impl Llama {
 
     /// Appends at least one token to the sequence, and gives the logits of the next on the device, as 1 × the vocabulary.
     pub fn next(&mut self, tokens: &[u32]) -> Result<Tensor> {
-        let last = tokens.chunks(MAX_STEP).try_fold(None, |_, tokens| self.step(tokens, false).map(Some))?;
+        let last =
+            tokens.chunks(self.max_step()).try_fold(None, |_, tokens| self.step(tokens, false).map(Some))?;
         last.context("the prompt has no tokens")
     }
 
     /// Appends tokens to the sequence, and gives the logits after each of them.
     pub fn all_logits(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
+        let steps = tokens.chunks(self.max_step());
         let step = |tokens| Ok(self.step(tokens, true)?.to(Device::Cpu)?.to_vec()?);
-        Ok(tokens.chunks(MAX_STEP).map(step).collect::<Result<Vec<_>>>()?.concat())
+        Ok(steps.map(step).collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn step(&mut self, tokens: &[u32], scores_all: bool) -> Result<Tensor> {

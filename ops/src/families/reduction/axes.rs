@@ -105,6 +105,10 @@ impl Planner<'_> {
             self.fill(out, Scalar::fixed(value.unwrap_or_default()))?;
             return second.map_or(Ok(()), |mean| self.fill(mean, Scalar::fixed(f64::NAN)));
         }
+        if let Some(indices) = second.filter(|_| axes.count() == 1 && reducer.finds_index()) {
+            self.copy(input, axes.keeping_dims(out)?)?;
+            return self.fill(indices, Scalar::fixed(0.0));
+        }
         let second = second.map(|second| axes.keeping_dims(second)).transpose()?;
         self.call::<ReduceAxes>(
             ReduceAxes::problem(input, reducer, divisor).out(axes.keeping_dims(out)?).second(second),

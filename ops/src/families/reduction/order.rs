@@ -2,7 +2,7 @@
 
 use polyop_handle::{DType, Layout, Result, ensure};
 
-use super::cores::compare;
+use super::{Axes, Reducer, cores::compare};
 use crate::{
     AxisSplit, Core, Front, Number, Operand, Planner, built_in, operator,
     values::{assign_numbers, numbers},
@@ -82,6 +82,10 @@ fn lower(
     }
     values.expect(input.dtype(), Layout::contiguous(&shape)?)?;
     indices.expect(DType::I64, Layout::contiguous(&shape)?)?;
+    if k == Some(1) && descending && input.dtype().is_float() {
+        let axes = Axes::one(input, "dim", dim as i64, true)?;
+        return planner.reduce_with(Reducer::ArgMax, axes, 1.0, *values, Some(*indices));
+    }
     planner.call::<SortAlong>(
         SortAlong::problem(input, dim as i64, descending).values(*values).indices(*indices),
     )

@@ -32,6 +32,9 @@ operator! {
     }
 }
 
+/// Planes of so many pixels at most are too short for vectors, which then lie along the channels.
+const TINY_PLANE: usize = 16;
+
 impl Resample {
     /// The depth, the height and the width.
     pub fn axes(problem: &resample::Problem) -> [ResampledAxis; 3] {
@@ -50,9 +53,13 @@ impl Resample {
         })
     }
 
-    /// Requires NHWC for both tensors if the input has it, and otherwise NCHW. Gives how many channels are interleaved.
+    /// Requires NHWC for both tensors if the input has it or the planes are tiny, and otherwise NCHW. Gives how many channels are interleaved.
     pub fn arrange(problem: &mut resample::Problem) -> usize {
-        let is_nhwc = !problem.input.is_contiguous() && problem.input.strides()[1] == 1;
+        let (shape, has_nhwc) =
+            (problem.input.shape(), !problem.input.is_contiguous() && problem.input.strides()[1] == 1);
+        let has_tiny_planes = |tensor: &Operand| tensor.len() <= TINY_PLANE * shape[0] * shape[1];
+        let is_nhwc = has_nhwc
+            || shape[1] >= TINY_PLANE && has_tiny_planes(&problem.input) && has_tiny_planes(&problem.out);
         for tensor in [&mut problem.input, &mut problem.out] {
             tensor.require_layout(if is_nhwc { tensor.to_channels_last() } else { tensor.to_contiguous() });
         }

@@ -1,7 +1,7 @@
 //! The gradient of a maximum as a plain scalar scatter-add: clear the tile of `grad_input`, and then
 //! `grad_input[indices[o]] += dy[o]`.
 //!
-//! It serves small planes and large windows. There the ring buffer of `max_ring` costs more than it saves: it has
+//! It serves small planes, large windows, few channels, and very short or long rows. There the ring buffer of `max_ring` costs more than it saves: it has
 //! to be set up for each plane, and nearly all that passes through it is zeros.
 
 use polyop_handle::Element;
@@ -21,10 +21,18 @@ const SPARSE_RATIO: usize = 16;
 /// Up to this many pixels, setting up a ring buffer for the plane takes longer than the scatter.
 const MAX_DENSE_PLANE: usize = 4 * SMALL_PLANE;
 
+/// The ring buffer pays for each pixel in NHWC and for each row in NCHW, and must hold a window's rows in the L2.
+const FEW_CHANNELS: usize = 8;
+const ROWS_OF_A_RING: std::ops::Range<usize> = 8..32 << 10;
+
 /// Sums are kept in the output, so its dtype must be its own accumulator.
 pub(super) fn supports(plan: &Plan) -> bool {
     let (input, output) = (plan.geometry.input_plane(), plan.geometry.output_plane());
-    plan.dtype == plan.dtype.accumulator() && (input <= MAX_DENSE_PLANE || input >= SPARSE_RATIO * output)
+    let row = plan.geometry.axes[2].input * plan.channels;
+    let suits_no_ring =
+        (2..FEW_CHANNELS).contains(&plan.channels) || plan.channels == 1 && !ROWS_OF_A_RING.contains(&row);
+    plan.dtype == plan.dtype.accumulator()
+        && (input <= MAX_DENSE_PLANE || input >= SPARSE_RATIO * output || suits_no_ring)
 }
 
 /// The rows of `tile` are whole images, with all their channels. The error is an index that is out of range.

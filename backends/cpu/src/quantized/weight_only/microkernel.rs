@@ -92,8 +92,7 @@ pub(super) struct FormatKernels<I: IntVector> {
 /// For each group along K, the weights of the panels of a register tile.
 type Decoded<I> = [[WeightGroup<I>; NR_PANELS]];
 
-type Microkernel<I> =
-    fn(&[&[InputGroup]; MAX_MR], &Decoded<I>, MatrixMut<'_, f32>, *const u8);
+type Microkernel<I> = fn(&[&[InputGroup]; MAX_MR], &Decoded<I>, MatrixMut<'_, f32>, *const u8);
 
 pub(super) const MAX_MR: usize = 6;
 
@@ -174,11 +173,7 @@ fn gemv<I: IntVector, const FORMAT: usize>(input: &[InputGroup], panel: &[u8], s
 }
 
 /// Decodes the start of `panel` into one `side` of each of `groups`.
-fn unpack<I: IntVector, const FORMAT: usize>(
-    panel: &[u8],
-    groups: &mut Decoded<I>,
-    side: usize,
-) {
+fn unpack<I: IntVector, const FORMAT: usize>(panel: &[u8], groups: &mut Decoded<I>, side: usize) {
     I::vectorize(
         #[inline(always)]
         move || {
