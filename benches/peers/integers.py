@@ -1,4 +1,4 @@
-"""Times the 8-bit layers of ResNet-50, MobileNetV2 and BERT beside ONNX Runtime's, and compares their results.
+"""Times the 8-bit layers of ResNet-50, MobileNetV2 and BERT beside ONNX Runtime's, and compares results.
 
 Activations are u8 and channels-last, and weights are constant i8 with a scale for each filter. That is ONNX
 Runtime's quickest form. Its graph has a transposition on each side, which cancel those that it adds itself.
@@ -136,7 +136,8 @@ def main() -> None:
             ratios.append(theirs / ours)
             print(f"{layer[:3]!s:50}{theirs:14.1f}{ours:10.1f}{ratios[-1]:7.2f}×", flush=True)
         print(
-            f"{name}: {statistics.geometric_mean(ratios):.2f}× over {len(ratios)} layers, least {min(ratios):.2f}×"
+            f"{name}: {statistics.geometric_mean(ratios):.2f}× over {len(ratios)} layers, "
+            f"least {min(ratios):.2f}×"
         )
 
 

@@ -15,8 +15,8 @@ from test_models import PROGRAMS, pytestmark, result, run  # noqa: F401
 
 PROMPT = "The 12 cats' café isn't open.\n\n  Why?"
 TEMPLATE = (
-    "{% for message in messages %}<s>{{ message['role'].upper() }}: {{ message['content'] }}</s>\n{% endfor %}"
-    "{% if add_generation_prompt %}<s>ASSISTANT:{% endif %}"
+    "{% for message in messages %}<s>{{ message['role'].upper() }}: {{ message['content'] }}</s>\n"
+    "{% endfor %}{% if add_generation_prompt %}<s>ASSISTANT:{% endif %}"
 )
 LLAMA_3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 SETTINGS = {
