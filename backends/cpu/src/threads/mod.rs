@@ -243,6 +243,17 @@ mod tests {
     }
 
     #[test]
+    fn eight_callers_at_once_each_get_a_worker() {
+        let (_pool, team) = team(16);
+        // Every task waits for all the others, so a caller that ran its two tasks alone would never end.
+        let barrier = std::sync::Barrier::new(16);
+        let leaders = AtomicUsize::new(0);
+        let task = |_| _ = leaders.fetch_add(barrier.wait().is_leader().into(), Relaxed);
+        std::thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| team.for_each(2, &task))));
+        assert_eq!(leaders.into_inner(), 1);
+    }
+
+    #[test]
     fn a_panic_in_any_task_reaches_the_caller() {
         let (_pool, team) = team(3);
         for doomed in 0..6 {

@@ -31,8 +31,10 @@ const BLOCK_TIME: Duration = Duration::from_micros(200);
 /// A waiting thread spins this often, which takes some microseconds, and then starts to yield its core.
 const SPINS_BEFORE_YIELD: u32 = 256;
 
-/// How many calls can use the pool at the same time. Any further call runs on its calling thread alone.
-const JOB_SLOTS: usize = 4;
+/// How many calls can use the pool at the same time: one for each thread, within these bounds. Any further call runs on its
+/// calling thread alone, since the callers then keep the cores busy by themselves.
+const MIN_JOB_SLOTS: usize = 4;
+const MAX_JOB_SLOTS: usize = 64;
 
 /// In [`JobSlot::state`]: a caller owns the slot.
 const TAKEN: usize = 1;
@@ -104,7 +106,9 @@ pub(super) enum Workers {
 /// The workers, and the slots in which they find jobs.
 pub(super) struct Pool {
     workers: Workers,
-    slots: [JobSlot; JOB_SLOTS],
+    slots: Box<[JobSlot]>,
+    /// The most slots that have been taken at once. Callers take the first free one, so workers need not poll the others.
+    slots_used: AtomicUsize,
     /// For each worker index, whether that worker is running or has been spawned.
     is_awake: Box<[Padded<AtomicBool>]>,
     /// The [`fork::generation`] of the process that created the pool.
@@ -124,7 +128,8 @@ impl Pool {
         let slot = |_| JobSlot { state: 0.into(), job: AtomicPtr::default(), claimed: per_worker(threads) };
         Self {
             workers,
-            slots: std::array::from_fn(slot),
+            slots: (0..threads.clamp(MIN_JOB_SLOTS, MAX_JOB_SLOTS)).map(slot).collect(),
+            slots_used: 1.into(),
             is_awake: per_worker(threads),
             generation: fork::generation(),
         }
@@ -149,11 +154,14 @@ impl Pool {
             };
             return report((0..count).map(timed).collect());
         }
-        let Some(slot) =
-            self.slots.iter().find(|slot| slot.state.compare_exchange(0, TAKEN, Acquire, Relaxed).is_ok())
-        else {
+        let take = |slot: &JobSlot| slot.state.compare_exchange(0, TAKEN, Acquire, Relaxed).is_ok();
+        let Some(index) = self.slots.iter().position(take) else {
             return (0..count).for_each(task);
         };
+        if index >= self.slots_used.load(SeqCst) {
+            self.slots_used.fetch_max(index + 1, SeqCst);
+        }
+        let slot = &self.slots[index];
         let job = Job { task, count, workers: count.min(self.threads()), panic: Mutex::new(None) };
         slot.claimed[..job.workers].iter().for_each(|share| share.0.store(0, Relaxed));
         if let Workers::External(broadcast) = &self.workers {
@@ -176,7 +184,7 @@ impl Pool {
         slot.state.store(TAKEN | OPEN, SeqCst);
 
         // Nothing here unwinds, so the job outlives every worker's use of it.
-        self.wake_children(0, job.workers);
+        self.wake_two(0, job.workers);
         slot.work(job, 0);
         slot.state.fetch_and(!OPEN, Relaxed);
         let mut spins = 0;
@@ -185,18 +193,21 @@ impl Pool {
         }
     }
 
-    /// Workers wake each other in a binary tree, so that n of them are running after log₂ n steps. This spawns the
-    /// two children of `worker`, unless they are awake.
-    fn wake_children(self: &Arc<Self>, worker: usize, workers: usize) {
-        for worker in (2 * worker + 1..workers).take(2) {
+    /// Workers wake each other in a binary tree, so that n of them are running after log₂ n steps. This spawns the two children of
+    /// `worker` among the first `workers`, unless they are awake. With several callers, a worker that is awake may be busy with
+    /// another job, so it spawns the next two that sleep.
+    fn wake_two(self: &Arc<Self>, worker: usize, workers: usize) {
+        let Workers::Rayon(rayon) = &self.workers else { return };
+        let callers = self.slots_for(0).filter(|slot| slot.state.load(SeqCst) & TAKEN != 0).count();
+        let candidates =
+            if callers > 1 { 1..self.threads() } else { 2 * worker + 1..workers.min(2 * worker + 3) };
+        let was_asleep = |&worker: &usize| {
             let is_awake = &self.is_awake[worker].0;
-            if let Workers::Rayon(rayon) = &self.workers
-                && !is_awake.load(SeqCst)
-                && !is_awake.swap(true, SeqCst)
-            {
-                let pool = Arc::clone(self);
-                rayon.spawn(move || pool.worker_loop(worker));
-            }
+            !is_awake.load(SeqCst) && !is_awake.swap(true, SeqCst)
+        };
+        for worker in candidates.filter(was_asleep).take(2) {
+            let pool = Arc::clone(self);
+            rayon.spawn(move || pool.worker_loop(worker));
         }
     }
 
@@ -211,7 +222,7 @@ impl Pool {
                 // A caller that opened its job just before this store saw the worker awake and spawned none, so
                 // poll once more.
                 self.is_awake[worker].0.store(false, SeqCst);
-                let missed = self.slots.iter().any(|slot| slot.state.load(SeqCst) & OPEN != 0);
+                let missed = self.slots_for(worker).any(|slot| slot.state.load(SeqCst) & OPEN != 0);
                 if !missed || self.is_awake[worker].0.swap(true, SeqCst) {
                     return;
                 }
@@ -219,17 +230,24 @@ impl Pool {
         }
     }
 
+    /// The slots that may have a job. Each worker starts at another, so that concurrent callers get about equal help.
+    fn slots_for(&self, worker: usize) -> impl Iterator<Item = &JobSlot> {
+        let used = &self.slots[..self.slots_used.load(SeqCst)];
+        let (before, from) = used.split_at(worker % used.len());
+        from.iter().chain(before)
+    }
+
     /// Works on an open job, and returns whether there was one.
     fn join_open_job(self: &Arc<Self>, worker: usize) -> bool {
         let enter = |state| (state & OPEN != 0).then_some(state + ONE_WORKER);
         let Some(slot) =
-            self.slots.iter().find(|slot| slot.state.fetch_update(Acquire, Relaxed, enter).is_ok())
+            self.slots_for(worker).find(|slot| slot.state.fetch_update(Acquire, Relaxed, enter).is_ok())
         else {
             return false;
         };
         // SAFETY: the job was stored before the slot opened, and its caller stays until every worker has left.
         let job = unsafe { &*slot.job.load(Relaxed) };
-        self.wake_children(worker, job.workers);
+        self.wake_two(worker, job.workers);
         slot.work(job, worker % job.workers);
         // Every task has been claimed, so the slot is closed to further workers.
         _ = slot.state.fetch_update(Release, Relaxed, |state| Some((state - ONE_WORKER) & !OPEN));
