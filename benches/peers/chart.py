@@ -1,4 +1,4 @@
-"""A bar for each layer's speed-up, as SVG."""
+"""A bar for the speed-up of each layer or model, as SVG."""
 
 from collections.abc import Sequence
 from math import ceil
@@ -20,7 +20,7 @@ def chart(title: str, bars: Sequence[tuple[str, float]]) -> str:
         parts.append(
             f'<text x="{LEFT - 8}" y="{y + 11}" text-anchor="end">{label}</text>'
             f'<rect x="{LEFT}" y="{y}" width="{ratio * scale:.0f}" height="{ROW - 4}" fill="{colour}"/>'
-            f'<text x="{LEFT + max(ratio, 1) * scale + 5:.0f}" y="{y + 11}">{ratio:.1f}×</text>'
+            f'<text x="{LEFT + max(ratio, 1) * scale + 5:.0f}" y="{y + 11}">{ratio:.2f}×</text>'
         )
     tie = f"{LEFT + scale:.0f}"
     parts.append(f'<path d="M{tie} {TOP - 4}V{bottom}" stroke="#222" stroke-dasharray="3"/>')

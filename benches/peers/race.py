@@ -23,9 +23,11 @@ def speed_up(row: Row) -> float:
 
 
 class Race:
-    """A process for each contender. They end with this one."""
+    """A process of `module` for each contender. They end with this one."""
 
-    def __init__(self, threads: int, seconds: float, names: Iterable[str] = CONTENDERS) -> None:
+    def __init__(
+        self, threads: int, seconds: float, names: Iterable[str] = CONTENDERS, module: str = "contenders"
+    ) -> None:
         # With freed memory kept, PyTorch's outputs cost no page faults.
         settings = os.environ | {
             "OMP_NUM_THREADS": str(threads),
@@ -37,7 +39,7 @@ class Race:
         runtime = settings | {"LD_LIBRARY_PATH": str(Path(os.environ.get("DNNL_LIBRARY", "")).parent)}
         self.processes = {
             name: subprocess.Popen(
-                [sys.executable, "-m", "benches.peers.contenders", name, str(threads), str(seconds)],
+                [sys.executable, "-m", f"benches.peers.{module}", name, str(threads), str(seconds)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,

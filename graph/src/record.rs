@@ -15,7 +15,7 @@ use crate::{
     passes,
 };
 
-/// The scratch memory that a node may take to save time. It holds the Winograd transform of a weight of 512 × 512 filters in training.
+/// The scratch memory that a node may take to save time. It holds the Winograd transform of a weight of 512 × 512 filters, for a large batch in training.
 const SPARE_WORKSPACE_BYTES: usize = 48 << 20;
 
 /// What a placeholder stands for.

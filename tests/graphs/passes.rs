@@ -47,6 +47,19 @@ fn a_convolution_takes_in_its_batch_norm_scale_residual_and_activation() -> Resu
 }
 
 #[test]
+fn a_pointwise_convolution_takes_in_the_batch_norm_or_the_gate_before_it() -> Result<()> {
+    let graph = Graph::new(Device::Cpu);
+    let pointwise = |x| graph.add(Conv::args(x, &weight(&[8, 8, 1, 1]))).map(|conv| conv.out);
+    let y = pointwise(graph.add(Relu::args(inference_norm(&graph, input(&graph, &[2, 8, 6, 6]))?))?.out)?;
+    let y = pointwise(graph.add(Mul::args(input(&graph, &[2, 8, 1, 1]), y))?.out)?;
+    assert_eq!(
+        steps(&made(&graph, y)?),
+        ["scaled_conv # 0 native_batch_norm + 1 relu + 2 conv", "scaled_conv # 3 mul + 4 conv"]
+    );
+    Ok(())
+}
+
+#[test]
 fn a_linear_layer_takes_in_a_scale_and_a_residual_through_views() -> Result<()> {
     let graph = Graph::new(Device::Cpu);
     let x = graph.input(DType::F32, Layout::channels_last(&[1, 8, 5, 5])?);

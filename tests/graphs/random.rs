@@ -45,10 +45,11 @@ struct Drawing {
 type Step = fn(&mut Drawing, Twin) -> Result<Twin>;
 
 /// Each with its weight in the draw.
-const STEPS: [(usize, Step); 17] = [
+const STEPS: [(usize, Step); 18] = [
     (5, Drawing::convolution),
     (3, Drawing::linear),
     (4, Drawing::batch_norm),
+    (3, Drawing::scaled_pointwise_convolution),
     (2, Drawing::other_norm),
     (5, Drawing::activation),
     (6, Drawing::arithmetic),
@@ -109,6 +110,23 @@ impl Drawing {
         let windows = format!("stride=1 padding={} dilation=1 output_padding=0", kernel / 2);
         self.twins
             .call(&format!("convolution {windows} transposed={is_transposed} groups={groups}"), &tensors)
+    }
+
+    /// After a batch norm or a gate, as in a DenseNet or a squeeze-and-excitation block.
+    fn scaled_pointwise_convolution(&mut self, x: Twin) -> Result<Twin> {
+        let &[n, c, ..] = x.shape() else { unreachable!() };
+        let mut y = if self.rng.bool() {
+            self.batch_norm(x)?
+        } else {
+            let images = self.pick(&[1, n]);
+            let gate = self.input(&[images, c, 1, 1])?;
+            self.twins.call("mul", &[("self", x), ("other", gate)])?
+        };
+        if self.rng.bool() {
+            y = self.activation(y)?;
+        }
+        let weight = self.weight(&[c, c, 1, 1])?;
+        self.twins.call("conv", &[("input", y), ("weight", weight)])
     }
 
     /// Over the width, or over the channels between two permutations, as in ConvNeXt.

@@ -89,6 +89,25 @@ fn layers_of_several_tiles_match_the_reference_on_the_cpu() {
 }
 
 #[test]
+fn every_path_of_winograds_convolution_matches_the_reference() {
+    let padded = "padding_begin=1 padding_end=1";
+    for line in [
+        // Rows of several strips, with the fused store and without it.
+        format!("conv input=f32:1x21x6x150:channels_last weight=f32:20x21x3x3 residual=f32:1x20x6x150:channels_last activation=clip:0:6 {padded}"),
+        format!("conv input=f16:1x5x6x150 weight=f16:70x5x3x3 activation=sigmoid {padded}"),
+        // So many weights for so few tiles that the tasks transform them.
+        format!("conv input=f32:1x250x5x5:channels_last weight=f32:270x250x3x3 {padded}"),
+        // The weight's gradient in both layouts, with groups, and with split-K.
+        format!("conv_backward grad_output=f32:2x70x9x10:channels_last input=f32:2x32x9x10:channels_last weight=f32:70x32x3x3 grad_weight=f32:70x32x3x3:channels_last {padded}"),
+        "conv_backward grad_output=f32:3x10x30x35:channels_last input=f32:3x38x32x37:channels_last weight=f32:10x19x3x3 groups=2".into(),
+        "deconv_backward grad_output=f64:2x7x13x14:channels_last input=f64:2x9x11x12:channels_last weight=f64:9x7x3x3".into(),
+    ] {
+        let on_cpu = everywhere(&line).into_iter().filter(|it| it.0.device() == Device::Cpu);
+        conform(on_cpu.map(|(problem, config)| (problem, config.with_implementation(1))), 1);
+    }
+}
+
+#[test]
 fn a_weight_that_is_changed_in_place_is_packed_again() -> Result<()> {
     let (x, mut weight) =
         (Tensor::from_vec(vec![1_f32; 400 * 32], &[400, 32])?, Tensor::zeros(DType::F32, &[32, 32])?);

@@ -29,6 +29,15 @@ pub(crate) fn peers(options: &[&str]) -> Result<()> {
     run(environment.python("-m benches.peers").args(options).env("DNNL_LIBRARY", onednn()?))
 }
 
+pub(crate) fn compiled(options: &[&str]) -> Result<()> {
+    let environment =
+        Environment::with(&["onnx", "onnxruntime", "onnxscript", "timm", "torch", "transformers"])?;
+    // Its only dependency besides NumPy sends usage statistics.
+    run(&mut environment.install("--no-deps openvino"))?;
+    environment.install_polyop("--release")?;
+    run(environment.python("-m benches.peers.compiled").args(options))
+}
+
 pub(crate) fn models() -> Result<()> {
     let environment = Environment::with(&["onnx", "onnxruntime", "timm", "torch", "transformers"])?;
     environment.install_polyop("--release")?;

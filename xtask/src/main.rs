@@ -40,6 +40,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
                  likewise, the operators between the layers, from between.txt
   bench --peers --recorded
                  likewise, the problems of ten models and those of awkward.txt
+  bench --compiled [--match TEXT] [--rounds N] [--file PATH]
+                 stock models under torch.compile beside four other engines; rewrites docs/performance.md and the README
   bench --models pretrained networks beside PyTorch and ONNX Runtime; rewrites docs/performance.md
   bench --integers
                  the 8-bit layers of three networks beside ONNX Runtime
@@ -100,6 +102,7 @@ fn main() -> Result<()> {
         ["generate" | "api" | "docs" | "stubs"] => generate::generate(),
         ["bench"] => bench::alone(),
         ["bench", "--peers", ref options @ ..] => bench::peers(options),
+        ["bench", "--compiled", ref options @ ..] => bench::compiled(options),
         ["bench", "--models"] => bench::models(),
         ["bench", "--integers"] => bench::integers(),
         ["bench", "--cliffs", ref options @ ..] => bench::cliffs(options),

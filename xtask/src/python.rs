@@ -35,7 +35,7 @@ impl Environment {
         command(&self.python, arguments)
     }
 
-    fn install(&self, arguments: &str) -> Command {
+    pub(crate) fn install(&self, arguments: &str) -> Command {
         let mut command = self.python(&format!("-m uv pip install --quiet {arguments}"));
         command.arg("--python").arg(&self.python);
         command

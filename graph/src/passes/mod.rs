@@ -11,6 +11,7 @@ mod lay_out;
 mod lower;
 mod neighbours;
 mod place;
+mod prologues;
 mod scales;
 mod siblings;
 
@@ -27,7 +28,7 @@ use crate::{evaluate::Evaluator, ir::Ir};
 pub enum GraphPass {
     /// Computes what depends on constants alone, moves batch norm and scales into weights, and drops dead nodes and needless copies.
     Fold,
-    /// Fuses epilogues into products and norms, additions into the norms behind them, chains of element-wise operators into one pass, and products that share an input.
+    /// Fuses epilogues into products and norms, prologues into pointwise convolutions, additions into the norms behind them, chains of element-wise operators into one pass, and products that share an input.
     Fuse,
     /// Chooses layouts, mostly channels-last, and has results written straight into the `cat` or the output that they are part of.
     LayOut,
@@ -76,6 +77,12 @@ pub(crate) fn run(ir: &mut Ir, evaluator: &mut Evaluator<'_>, skipped: &[GraphPa
     if is_on(GraphPass::Fuse) {
         epilogues::run(ir)?;
         siblings::run(ir, evaluator)?;
+        prologues::run(ir, evaluator)?;
+    }
+    if is_on(GraphPass::Fold) {
+        scales::lower_batch_norms(ir, evaluator)?;
+    }
+    if is_on(GraphPass::Fuse) {
         chains::run(ir);
         add_norms::run(ir);
     }

@@ -141,9 +141,6 @@ pub(super) fn run(ir: &mut Ir, evaluator: &mut Evaluator<'_>) -> Result<()> {
             node.set("activation", Argument::Attribute(Attribute::Activation(activation)));
             merging.merge(ir, &mut node, &consumer)?;
         }
-        if let Some(affine) = Affine::of_batch_norm(ir, &node) {
-            to_multiply_add(ir, evaluator, &mut node, &affine)?;
-        }
         merging.nodes[position] = Some(node);
     }
     merging.finish(ir);
@@ -209,24 +206,39 @@ fn fold_into(ir: &mut Ir, evaluator: &mut Evaluator<'_>, product: &mut Node, aff
     Ok(())
 }
 
-fn to_multiply_add(
+/// The scale and the shift of `node` as new constants of `shape`, if it is a batch norm with constant moving statistics.
+pub(super) fn batch_norm_coefficients(
     ir: &mut Ir,
     evaluator: &mut Evaluator<'_>,
-    norm: &mut Node,
-    affine: &Affine,
-) -> Result<()> {
-    let [input, out] = ["input", "out"].map(|name| norm.tensor(name).expect("a norm has it"));
-    // The channels, and then a 1 for each later dimension.
-    let shape = Vec::from_iter((1..input.rank()).map(|dim| if dim == 1 { input.shape()[1] } else { 1 }));
-    let (dtype, channels) = (input.dtype().accumulator(), Layout::contiguous(&shape[..1])?);
-    let scale = compute((ir, evaluator, norm.name), dtype, channels, |map| affine.formulas(map).0)?;
-    let shift = compute((ir, evaluator, norm.name), dtype, channels, |map| affine.formulas(map).1)?;
+    node: &Node,
+    shape: &[usize],
+) -> Result<Option<[Operand; 2]>> {
+    let Some(affine) = Affine::of_batch_norm(ir, node) else { return Ok(None) };
+    let input = node.tensor("input").expect("a norm has it");
+    let (dtype, channels) = (input.dtype().accumulator(), Layout::contiguous(&input.shape()[1..2])?);
+    let scale = compute((ir, evaluator, node.name), dtype, channels, |map| affine.formulas(map).0)?;
+    let shift = compute((ir, evaluator, node.name), dtype, channels, |map| affine.formulas(map).1)?;
     let [scale, shift] =
-        [scale, shift].map(|it| ir.view(it.expect("a norm has both"), [ViewOp::Reshape(shape.clone())]));
+        [scale, shift].map(|it| ir.view(it.expect("a norm has both"), [ViewOp::Reshape(shape.to_vec())]));
+    Ok(Some([scale?, shift?]))
+}
 
-    let map = Expressions::new(dtype);
-    let normalized = map.read(input) * map.read(scale?) + map.read(shift?);
-    map.write(out, formulas::activation(norm.activation().expect("a norm has one"), normalized));
-    norm.set_problem::<Map>(map.compile()?);
+/// Turns each remaining batch norm with constant moving statistics into a multiply-add.
+pub(super) fn lower_batch_norms(ir: &mut Ir, evaluator: &mut Evaluator<'_>) -> Result<()> {
+    let mut nodes = std::mem::take(&mut ir.nodes);
+    for node in &mut nodes {
+        let Some(norm) = node.problem::<Normalization>() else { continue };
+        // The channels, and then a 1 for each later dimension.
+        let shape = Vec::from_iter(
+            (1..norm.input.rank()).map(|dim| if dim == 1 { norm.input.shape()[1] } else { 1 }),
+        );
+        if let Some([scale, shift]) = batch_norm_coefficients(ir, evaluator, node, &shape)? {
+            let map = Expressions::new(scale.dtype());
+            let normalized = map.read(norm.input) * map.read(scale) + map.read(shift);
+            map.write(norm.out, formulas::activation(norm.activation, normalized));
+            node.set_problem::<Map>(map.compile()?);
+        }
+    }
+    ir.nodes = nodes;
     Ok(())
 }

@@ -171,8 +171,12 @@ impl<'a> Planner<'a> {
 
     /// As [`Self::has_kernel`], for a core that stands in for `Own`: the back end's own implementation of that must be the one to run.
     pub(crate) fn has_own_kernel<Own: Op, T: Op>(&self) -> bool {
-        let is_own = self.candidates(Own::schema()).is_ok_and(|all| all[0].0.index() == 0);
-        is_own && self.has_kernel::<T>()
+        self.tries_no_index_above::<Own>(0) && self.has_kernel::<T>()
+    }
+
+    /// Whether the implementations of `T` that would be tried have at most this index.
+    pub(crate) fn tries_no_index_above<T: Op>(&self, index: u32) -> bool {
+        self.candidates(T::schema()).is_ok_and(|all| all[0].0.index() <= index)
     }
 
     /// Frees the temporaries that `body` makes when it ends.

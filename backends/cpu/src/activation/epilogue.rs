@@ -1,7 +1,7 @@
 //! The epilogue of the element-wise and normalization kernels: the fused activation, the conversion to the output's
 //! dtype, and the store.
 //!
-//! Identity and ReLU are a clamp, one `max` in the kernel's own loop. Any other activation is a separate pass over
+//! The identity, ReLU and ReLU6 are a clamp in the kernel's own loop. Any other activation is a separate pass over
 //! a chunk in L1:
 //!
 //! ```text
@@ -14,38 +14,31 @@
 use polyop_handle::Element;
 use polyop_ops::Activation;
 
-use super::functions::{apply, granularity};
+use super::{
+    clamp::Clamp,
+    functions::{apply, granularity},
+};
 use crate::{
     caches::LINE_BYTES,
-    simd::{
-        At, Lane, MAX_LANES, Prefetch, Store, Vector, fill, fill_prefetching, for_each_vector, math::splat,
-    },
+    simd::{At, Lane, MAX_LANES, Prefetch, Store, Vector, fill, fill_prefetching, for_each_vector},
     span::{Span, SpanMut},
 };
 
 /// The elements of a chunk. Its buffer is on the stack, and takes a small part of the L1.
 const CHUNK: usize = 512;
 
-/// The lower bound, if `activation` is only a clamp from below: 0 for ReLU, and −∞ for the identity.
-pub(crate) fn relu_clamp(activation: Activation) -> Option<f64> {
-    activation
-        .is_identity()
-        .then_some(f64::NEG_INFINITY)
-        .or((activation == Activation::relu()).then_some(0.0))
-}
-
 /// An activation and a kind of store.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Epilogue {
     activation: Activation,
-    /// See [`relu_clamp`].
-    pub clamp: Option<f64>,
+    /// The activation, if it is only that.
+    pub clamp: Option<Clamp>,
     pub store: Store,
 }
 
 impl Epilogue {
     pub(crate) fn new(activation: Activation, store: Store) -> Self {
-        Self { activation, clamp: relu_clamp(activation), store }
+        Self { activation, clamp: Clamp::of(activation), store }
     }
 
     /// `out ← activation(value)`, with the prefetching of [`fill_prefetching`]. `CLAMP` selects the fused loop, and
@@ -58,13 +51,13 @@ impl Epilogue {
         value: impl Fn(At) -> V,
     ) {
         if CLAMP {
-            let clamp = splat::<V>(self.clamp.unwrap_or(f64::NEG_INFINITY));
+            let clamp = self.clamp.unwrap_or(Clamp::NONE).splat::<V>();
             fill_prefetching(
                 out,
                 self.store,
                 input,
                 #[inline(always)]
-                |at| value(at).clamp_min(clamp),
+                |at| clamp.apply(value(at)),
             );
         } else {
             self.write_in_chunks(

@@ -24,7 +24,7 @@ use polyop_ops::{
 
 use super::strided::Strided;
 use crate::{
-    activation::{Epilogue, convert_and_store},
+    activation::{Clamp, Epilogue, convert_and_store},
     machine,
     partition::{Target, extent_or},
     simd::{self, At, MAX_LANES, SimdKernel, Store, Vector, fill, math::splat},
@@ -265,16 +265,16 @@ fn combine<V: Vector, T: Element>(
             )
         };
     }
-    // The loop with `$value` and the ReLU clamp fused into it.
+    // The loop with `$value` and the clamp fused into it.
     macro_rules! fused {
         (|$a:ident, $b:ident, $alpha:ident| $value:expr) => {
             for_each_row!(|a, b, $alpha, out| {
-                let clamp = splat::<V>(clamp.unwrap_or_default());
+                let clamp = clamp.unwrap_or(Clamp::NONE).splat::<V>();
                 let value = {
                     #[inline(always)]
                     |at| {
                         let ($a, $b): (V, V) = (a(at), b(at));
-                        $value.clamp_min(clamp)
+                        clamp.apply($value)
                     }
                 };
                 fill(out, if len >= MIN_NON_TEMPORAL_ROW { epilogue.store } else { Store::Cached }, value)
@@ -283,7 +283,7 @@ fn combine<V: Vector, T: Element>(
     }
     match algorithm {
         Add | Sub if clamp.is_some() => fused!(|a, b, alpha| b.mul_add(alpha, a)),
-        Mul if clamp.is_some() => fused!(|a, b, alpha| (b * alpha * a)),
+        Mul if clamp.is_some() => fused!(|a, b, alpha| b * alpha * a),
         _ => for_each_row!(|a, b, alpha, out| epilogue.write_in_chunks(
             out,
             None,

@@ -1,7 +1,7 @@
 //! The epilogue of a GEMM: `out = round(activation(alpha·sum + bias + beta·residual))`.
 //!
 //! In general it is a pass of its own over a tile of accumulators, which is still in the cache. If the output needs no rounding, the
-//! additions and a ReLU are fused into the microkernel's store instead, and any other activation is one pass over the output's tile. Both
+//! additions and a clamp, such as ReLU, are fused into the microkernel's store instead, and any other activation is one pass over the output's tile. Both
 //! ways give the same bits.
 
 use std::ops::Range;
@@ -17,7 +17,7 @@ use super::{
     store::{Broadcasts, FusedEpilogue},
 };
 use crate::{
-    activation,
+    activation::{self, Clamp},
     matrix::{MatrixMut, Region, Shape, padded_pitch, transpose},
     simd::{At, MAX_LANES, Store, UNROLL, Vector, fence, fill, math::splat},
     span::{Span, SpanMut},
@@ -93,7 +93,8 @@ impl GemmEpilogue {
     ) -> Option<FusedEpilogue<'a, V::Scalar>> {
         // SAFETY: tasks have tiles of their own, and no two results of a product share a place.
         let out = unsafe { tensors.out.claim_accumulators() }?;
-        let clamp = Element::from_f64(activation::relu_clamp(self.activation).unwrap_or(f64::NEG_INFINITY));
+        let Clamp { min, max } = Clamp::of(self.activation).unwrap_or(Clamp::NONE);
+        let clamp = Clamp { min: Element::from_f64(min), max: Element::from_f64(max) };
         let has_residual = matrices.residual.tensor.is_some() && self.beta != 0.0;
         let is_unscaled = self.alpha == 1.0 && (!has_residual || self.beta == 1.0);
         if !V::NATIVE || !is_unscaled || !matrices.out.columns.is_contiguous_over(&tile.columns) {
@@ -128,7 +129,7 @@ impl GemmEpilogue {
         matrices: &OutputMatrices,
         tile: &Tile,
     ) {
-        if activation::relu_clamp(self.activation).is_some() {
+        if Clamp::of(self.activation).is_some() {
             return;
         }
         // SAFETY: tasks have tiles of their own, and no two results of a product share a place.
@@ -184,7 +185,7 @@ impl GemmEpilogue {
             }
         }
 
-        let clamp = activation::relu_clamp(self.activation);
+        let clamp = Clamp::of(self.activation);
         if clamp.is_none() {
             activate::<V>(self.activation, sums, shape, alpha, pending);
             (alpha, pending) = (1.0, Broadcasts { per_column: None, per_row: None });
@@ -202,7 +203,7 @@ impl GemmEpilogue {
                 per_row: pending.per_row.map(|values| values.slice(row, region.shape.rows)),
             };
             let last_pass =
-                LastPass { alpha, addends, clamp: clamp.unwrap_or(f64::NEG_INFINITY), store: self.store };
+                LastPass { alpha, addends, clamp: clamp.unwrap_or(Clamp::NONE), store: self.store };
             // SAFETY: tasks have tiles of their own, and no two results of a product share a place.
             with_elements!(V, Output, &tensors.out, |elements| unsafe {
                 last_pass.write::<V, _>(sums.at(row, column), region, elements.claim())
@@ -314,12 +315,12 @@ fn activate<V: Vector>(
     activation::apply::<V>(activation, *all, None, all);
 }
 
-/// `out = round(max(alpha·sums + addends, clamp))`.
+/// `out = round(clamp(alpha·sums + addends))`.
 #[derive(Clone, Copy)]
 struct LastPass<'a, S> {
     alpha: f64,
     addends: Broadcasts<'a, S>,
-    clamp: f64,
+    clamp: Clamp,
     store: Store,
 }
 
@@ -336,7 +337,7 @@ impl<S: Element> LastPass<'_, S> {
         V::vectorize(
             #[inline(always)]
             move || {
-                let (alpha, clamp) = (splat::<V>(alpha), splat::<V>(clamp));
+                let (alpha, clamp) = (splat::<V>(alpha), clamp.splat::<V>());
                 let addends = Broadcasts {
                     per_column: addends.per_column.map(|values| values.slice(0, columns)),
                     ..addends
@@ -348,9 +349,9 @@ impl<S: Element> LastPass<'_, S> {
                     let value = {
                         #[inline(always)]
                         |at: At| {
-                            V::load(*sums, at)
-                                .mul_add(alpha, plus_column_addend(of_row, addends, at))
-                                .clamp_min(clamp)
+                            clamp.apply(
+                                V::load(*sums, at).mul_add(alpha, plus_column_addend(of_row, addends, at)),
+                            )
                         }
                     };
                     if column_stride == 1 && store == Store::Cached && columns >= V::LANES {

@@ -13,7 +13,8 @@ use std::cell::Cell;
 
 use super::{
     microkernel::{
-        Cursor, K_UNROLL, MR, has_microkernel, microkernel, nr, nr_vectors, prefetches_per_iteration,
+        Cursor, K_UNROLL, MR, has_microkernel, microkernel, nr, nr_vectors, panel_prefetches,
+        prefetches_per_iteration,
     },
     packing::PanelsB,
     prefetch::PrefetchList,
@@ -101,8 +102,9 @@ pub(crate) fn macrokernel<V: Vector, const VNNI: bool>(
 
     // The next packed panel is prefetched at an even pace over all the strips of this one.
     let panel_bytes_per_iteration = K_UNROLL * nr::<V>() * size_of::<V::Scalar>();
-    let next_panel_step =
-        b.next_block.map_or(0, |_| panel_bytes_per_iteration.div_ceil(strips).min(LINE_BYTES));
+    let next_panel_step = b
+        .next_block
+        .map_or(0, |_| panel_bytes_per_iteration.div_ceil(strips * panel_prefetches::<V>()).min(LINE_BYTES));
     let iterations = vectors.div_ceil(widest) * strips * (kc / K_UNROLL);
     let mut prefetcher = prefetch.spread_over(iterations * prefetches_per_iteration(widest));
 

@@ -3,7 +3,7 @@
 //! ```text
 //! for each tile down a column of tiles
 //!     c = 0
-//!     for k in 0..KC, unrolled by 4, with one prefetch of the next panel of B and one from the prefetch list
+//!     for k in 0..KC, unrolled by 4, with prefetches of the next panel of B and from the prefetch list
 //!         c[m][n] += broadcast(a[m][k]) · b[k][n]        for m in 0..MR and each vector n of NR
 //!     store c
 //! ```
@@ -14,6 +14,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::{prefetch::Prefetcher, store::TileStore};
 use crate::{
+    caches::LINE_BYTES,
     simd::Vector,
     span::{opaque, prefetch},
 };
@@ -44,6 +45,12 @@ pub(super) const fn has_microkernel<V: Vector>(rows: usize, vectors: usize) -> b
 /// How often the loop over K is unrolled.
 pub(super) const K_UNROLL: usize = 4;
 
+/// The prefetches of the next panel in each unrolled iteration: one for each cache line of a panel's row. From 4 strips on, that is
+/// enough for the whole panel.
+pub(super) const fn panel_prefetches<V: Vector>() -> usize {
+    (nr::<V>() * size_of::<V::Scalar>()).div_ceil(LINE_BYTES)
+}
+
 /// The lines of the prefetch list that are requested in each unrolled iteration. The widest tile is a GEMV, which does little
 /// arithmetic for each byte and so needs more.
 pub(super) const fn prefetches_per_iteration(vectors: usize) -> usize {
@@ -66,7 +73,7 @@ pub(super) struct Cursor<'a, S> {
     /// The tile's first row and column in the store.
     pub row: usize,
     pub column: usize,
-    /// The next address to prefetch in the panel that follows, and the bytes by which it advances in each unrolled iteration.
+    /// The next address to prefetch in the panel that follows, and the bytes by which it advances after each prefetch.
     pub next_panel: *const u8,
     pub next_panel_step: usize,
     pub prefetcher: Prefetcher<'a>,
@@ -130,14 +137,15 @@ pub(super) unsafe fn microkernel<
                         }
                     };
                     while V::NATIVE && k + K_UNROLL <= kc {
-                        if N <= nr_vectors::<V>() && (PACKED || N > 1) {
-                            prefetch(next_panel);
-                            next_panel = next_panel.wrapping_add(next_panel_step);
-                        }
                         for _ in 0..if prefetcher.is_idle() { 0 } else { prefetches_per_iteration(N) } {
                             prefetcher.step();
                         }
                         for ahead in 0..K_UNROLL {
+                            if N <= nr_vectors::<V>() && (PACKED || N > 1) && ahead < panel_prefetches::<V>()
+                            {
+                                prefetch(next_panel);
+                                next_panel = next_panel.wrapping_add(next_panel_step);
+                            }
                             step(&mut c, k + ahead);
                         }
                         k += K_UNROLL;

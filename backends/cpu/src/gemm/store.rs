@@ -1,6 +1,7 @@
 //! Stores a microkernel's register tile: to accumulators in scratch memory, or through a fused epilogue straight to the output.
 
 use crate::{
+    activation::Clamp,
     matrix::{MatrixMut, Shape},
     simd::{Lane, Vector},
     span::{Span, SpanMut, prefetch},
@@ -22,7 +23,7 @@ pub(super) struct Broadcasts<'a, S> {
     pub per_row: Option<Span<'a, S>>,
 }
 
-/// The epilogue `out = max(sum + residual + bias, clamp)`, which is simple enough to run on the registers.
+/// The epilogue `out = clamp(sum + residual + bias)`, which is simple enough to run on the registers.
 #[derive(Clone, Copy)]
 pub(crate) struct FusedEpilogue<'a, S> {
     pub(super) out: SpanMut<'a, S>,
@@ -31,8 +32,7 @@ pub(crate) struct FusedEpilogue<'a, S> {
     pub(super) residual: Option<Span<'a, S>>,
     /// At most one of the two.
     pub(super) bias: Broadcasts<'a, S>,
-    /// 0 for a ReLU, and −∞ for no activation.
-    pub(super) clamp: S,
+    pub(super) clamp: Clamp<S>,
 }
 
 impl<S> FusedEpilogue<'_, S> {
@@ -126,6 +126,20 @@ impl<'a, S: Lane> TileStore<'a, S> {
         }
     }
 
+    /// Prefetches one cache line of the residual in each of `M` rows, if there is a residual.
+    ///
+    /// # Safety
+    /// The rows must be within the shape.
+    #[inline(always)]
+    pub(crate) unsafe fn prefetch_residual<const M: usize>(&self, row: usize, column: usize) {
+        if let Some(FusedEpilogue { residual: Some(residual), row_offsets, .. }) = &self.epilogue {
+            for m in 0..M {
+                // SAFETY: the table has the rows.
+                residual.prefetch(unsafe { *row_offsets.as_ptr().add(row + m) } + column);
+            }
+        }
+    }
+
     /// Stores the first `rows` rows of a register tile, whose first result is in `row` and `column`. The kernels for `VNNI` and for
     /// vectors that are not native leave out the fused epilogue, which their callers never ask for.
     ///
@@ -183,13 +197,12 @@ impl<'a, S: Lane> TileStore<'a, S> {
                 Some(values) => for_each_register!(|m, n| c[m][n] = c[m][n] + V::splat(*values.add(m))),
                 None => for_each_register!(|m, n| c[m][n] = c[m][n] + column_bias[n]),
             }
-            let (out, clamp) = (out.as_ptr().cast_mut().add(column), V::splat(clamp));
+            let out = out.as_ptr().cast_mut().add(column);
+            let clamp = Clamp { min: V::splat(clamp.min), max: V::splat(clamp.max) };
             // All offsets are loaded before the first store, which the compiler must assume to alias the table.
             let mut out_rows = [out; M];
             for_each_register!(|m, _n| out_rows[m] = out.add(*row_offsets.add(m)));
-            for_each_register!(|m, n| c[m][n]
-                .clamp_min(clamp)
-                .write(out_rows[m].add(n * V::LANES), lanes(n)));
+            for_each_register!(|m, n| clamp.apply(c[m][n]).write(out_rows[m].add(n * V::LANES), lanes(n)));
         }
     }
 }

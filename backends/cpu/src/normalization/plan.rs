@@ -90,6 +90,14 @@ pub(super) struct Tile {
     pub inner: Range<usize>,
 }
 
+impl Tile {
+    /// Number `index` of `parts` nearly equal ranges of its rows.
+    pub(super) fn part(self, parts: usize, index: usize) -> Self {
+        let rows = even_range(self.rows.len(), parts, index, 1);
+        Self { rows: self.rows.start + rows.start..self.rows.start + rows.end, ..self }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Plan {
     pub isa: Isa,
@@ -273,6 +281,11 @@ impl Plan {
     /// The tiles of one block.
     pub(super) fn tiles(&self) -> usize {
         self.row_tiles * self.plane_tiles
+    }
+
+    /// The fewest rows that a tile has.
+    pub(super) fn min_tile_rows(&self) -> usize {
+        (self.outer / self.row_tiles).max(1)
     }
 
     /// The values of one channel of one image.

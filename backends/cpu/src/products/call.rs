@@ -2,6 +2,7 @@
 
 use polyop_handle::Element;
 
+use super::prologue::Prologue;
 use crate::{
     gemm::{
         GemmEpilogue, OutputMatrices, PrefetchList, Tile,
@@ -17,6 +18,8 @@ use crate::{
 pub(super) struct ProductCall<'a, S> {
     pub team: Team,
     pub tensors: GemmTensors<'a, S>,
+    /// Only a plan that was made for one gets one.
+    pub prologue: Option<Prologue<'a, S>>,
     pub epilogue: GemmEpilogue,
 }
 

@@ -3,13 +3,17 @@
 use polyop_handle::{Config, Element, Error, Isa, Result, Stream, Tensor, View};
 use polyop_ops::{
     Activation, Context, Operator,
-    products::{AsProducts, PerRole, Role, TensorId, Tensors},
+    ops::Conv,
+    products::{
+        AsProducts, PerRole, Role, ScaledConv, ScaledConvOperands, ScaledConvProblem, TensorId, Tensors,
+    },
 };
 
 use super::{
     algorithms::{Algorithm, AnyAlgorithm},
     call::ProductCall,
     prepack::PackedIn,
+    prologue::{Prologue, Scaling},
     select::{Selection, Step, WinogradUse},
     tuning::TASK_CYCLES,
 };
@@ -66,7 +70,7 @@ impl<Op: AsProducts, const WINOGRAD: bool> Operator<Op> for ProductsKernel<WINOG
     }
 
     fn heap_size_in_bytes(&self) -> usize {
-        self.0.selection.steps.iter().map(Step::heap_size).sum()
+        self.0.selection.heap_size()
     }
 
     fn call(&self, operands: Op::Operands<'_>, context: Context<'_>) -> Result<()> {
@@ -74,14 +78,54 @@ impl<Op: AsProducts, const WINOGRAD: bool> Operator<Op> for ProductsKernel<WINOG
         simd::dispatch(
             plan.isa,
             plan.selection.accumulator,
-            Run { plan, tensors: Op::tensors(operands), context },
+            Run { plan, tensors: Op::tensors(operands), scaling: None, context },
         )
+    }
+}
+
+/// A pointwise convolution with a prologue.
+pub(super) struct ScaledConvKernel(Plan);
+
+impl Operator<ScaledConv> for ScaledConvKernel {
+    fn make(problem: &mut ScaledConvProblem, config: &Config) -> Result<Self> {
+        for coefficients in [&mut problem.scale].into_iter().chain(&mut problem.shift) {
+            coefficients.require_layout(coefficients.to_contiguous());
+        }
+        let (isa, list) = (machine::isa(config)?, Conv::products(&mut problem.conv(), |_, _| {})?);
+        let selection = Selection::with_prologue(&list, isa);
+        Ok(Self(Plan {
+            isa,
+            store: Store::for_traffic(selection.traffic),
+            selection,
+            activation: list.activation,
+        }))
+    }
+
+    fn workspace_size_in_bytes(&self) -> usize {
+        self.0.selection.workspace_bytes()
+    }
+
+    fn heap_size_in_bytes(&self) -> usize {
+        self.0.selection.heap_size()
+    }
+
+    fn call(&self, operands: ScaledConvOperands<'_>, context: Context<'_>) -> Result<()> {
+        let (plan, pixels) = (&self.0, operands.input.len() / operands.input.shape()[1]);
+        let scaling = Scaling {
+            scale: operands.scale,
+            shift: operands.shift,
+            pixels,
+            activation: operands.input_activation,
+        };
+        let run = Run { plan, tensors: ScaledConv::conv_tensors(operands), scaling: Some(scaling), context };
+        simd::dispatch(plan.isa, plan.selection.accumulator, run)
     }
 }
 
 struct Run<'a, 'b, 'c> {
     plan: &'a Plan,
     tensors: Tensors<'b>,
+    scaling: Option<Scaling<'b>>,
     context: Context<'c>,
 }
 
@@ -90,13 +134,14 @@ impl SimdKernel for Run<'_, '_, '_> {
 
     /// `T` is the accumulator's type. The tensors have dtypes of their own.
     fn run<V: Vector, T: Element>(self) -> Result<()> {
-        let Self { plan, mut tensors, context: Context { stream, mut workspace, .. } } = self;
+        let Self { plan, mut tensors, scaling, context: Context { stream, mut workspace, .. } } = self;
+        let prologue = scaling.as_ref().map(Scaling::typed).transpose()?;
         let workspace: &mut [V::Scalar] =
             if workspace.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(workspace.as_mut_bytes()?) };
         plan.selection
             .steps
             .iter()
-            .try_for_each(|step| plan.run_step::<V>(step, &mut tensors, stream, workspace))
+            .try_for_each(|step| plan.run_step::<V>(step, &mut tensors, prologue, stream, workspace))
     }
 }
 
@@ -105,6 +150,7 @@ impl Plan {
         &self,
         step: &Step,
         tensors: &mut Tensors<'_>,
+        prologue: Option<Prologue<'_, V::Scalar>>,
         stream: Option<&dyn Stream>,
         workspace: &mut [V::Scalar],
     ) -> Result<()> {
@@ -123,13 +169,16 @@ impl Plan {
                 inputs: PerRole::from_fn(|role| Input::of(sources[role].as_ref())),
                 out: Output::of(out),
             },
+            prologue,
             epilogue,
         };
         if pack_and_run::<V>(step, &call, &sources, workspace)? {
             return Ok(());
         }
         drop(call);
-        step.fallback.iter().try_for_each(|step| self.run_step::<V>(step, tensors, stream, workspace))
+        step.fallback
+            .iter()
+            .try_for_each(|step| self.run_step::<V>(step, tensors, prologue, stream, workspace))
     }
 }
 

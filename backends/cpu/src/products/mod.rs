@@ -8,7 +8,7 @@
 //! | `kernel` | the operator: runs the chosen algorithms on a call's tensors |
 //! | `select` | chooses an algorithm for each product, and which inputs to stage as NHWC |
 //! | `algorithms` | one plan type for each algorithm, with its cost and its `run` |
-//! | `operands`, `input_tile` | how a block of A or B reaches a kernel |
+//! | `operands`, `input_tile`, `prologue` | how a block of A or B reaches a kernel |
 //! | `tiling` | the parallel loops over MC × NC tiles and over split-K |
 //! | `prepack` | weights that are packed as a whole, before those loops |
 //! | `planning`, `tuning` | a product as matrices; the block sizes and the constants of the cost model |
@@ -22,15 +22,19 @@ mod kernel;
 mod operands;
 mod planning;
 mod prepack;
+mod prologue;
 mod select;
 mod tiling;
 mod tuning;
 
-use kernel::ProductsKernel;
+use kernel::{ProductsKernel, ScaledConvKernel};
 use polyop_handle::Result;
-use polyop_ops::{Implementation, Registry, ops, products::AsProducts};
+use polyop_ops::{
+    Implementation, Registry, ops,
+    products::{AsProducts, ScaledConv},
+};
 
-use crate::registration::{SIMD, register_core};
+use crate::registration::{SIMD, register_core, register_step};
 
 pub(crate) fn register(registry: &Registry) -> Result<()> {
     fn direct<Op: AsProducts>(registry: &Registry) -> Result<()> {
@@ -40,6 +44,7 @@ pub(crate) fn register(registry: &Registry) -> Result<()> {
         direct::<Op>(registry)?;
         register_core::<Op, ProductsKernel<true>>(registry, Implementation::new(1, "winograd"))
     }
+    register_step::<ScaledConv, ScaledConvKernel>(registry, SIMD)?;
     direct::<ops::Gemm>(registry)?;
     direct::<ops::InnerProduct>(registry)?;
     direct::<ops::InnerProductBackward>(registry)?;

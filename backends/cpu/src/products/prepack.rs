@@ -107,10 +107,16 @@ pub(super) enum PackedFormat {
     Panels(PanelFormat),
     /// One dense matrix.
     RowMajor,
-    /// Transformed by the algorithm itself, in panels of NR.
-    Winograd {
-        nr: usize,
-    },
+    /// Packed by that algorithm itself.
+    Winograd(WinogradFormat),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct WinogradFormat {
+    /// The filters of a panel: NR, or fewer if that is all of them.
+    pub panel_width: usize,
+    /// If not, nothing is packed, and the tasks transform the weights a block at a time.
+    pub is_transformed: bool,
 }
 
 /// What a constant knows a packed form by. The size of the input is no part of it, so problems that differ only in that share one.
@@ -149,7 +155,7 @@ impl Prepack {
                 _ => pack_panels::<V, V::Scalar>(call, matrix, format, packed),
             },
             PackedFormat::RowMajor => pack_row_major::<V>(call, matrix, &SharedMut::new(packed)),
-            PackedFormat::Winograd { .. } => unreachable!("that algorithm transforms its own weights"),
+            PackedFormat::Winograd(_) => unreachable!("that algorithm transforms its own weights"),
         }
     }
 }

@@ -7,7 +7,7 @@ use polyop_ops::products::{Mode, PerRole, Product, ProductList, Role, TensorId};
 use super::{
     algorithms::{
         Algorithm, AnyAlgorithm, CompactBatch, CompactView, DepthwiseNchw, DepthwiseNhwc, DirectNchw,
-        EmptySum, Gemv, ImplicitGemm, KindOfB, NchwView, Winograd,
+        EmptySum, Gemv, ImplicitGemm, KindOfB, NchwView, Winograd, WinogradWeightGradient,
     },
     input_tile::ByIndex,
     planning::{ModeOrder, Planning},
@@ -57,7 +57,7 @@ impl Step {
         self.fallback.iter().map(Self::workspace_len).fold(own, usize::max)
     }
 
-    pub(super) fn heap_size(&self) -> usize {
+    fn heap_size(&self) -> usize {
         size_of::<Self>()
             + self.algorithm.heap_size()
             + self.fallback.iter().map(Self::heap_size).sum::<usize>()
@@ -86,6 +86,11 @@ fn quickest_direct(planning: &Planning<'_>) -> AnyAlgorithm {
     }
 
     let mut candidates = gemm_candidates(planning, order);
+    // A weight that is packed at each call may take longer to copy than the input does.
+    let k_by_b = Mode::innermost_first(&product.k.modes(), Role::B);
+    if k_by_b != k && planning.spec(Role::B).is_some_and(|spec| !spec.is_constant()) {
+        candidates.extend(gemm_candidates(planning, ModeOrder { k: &k_by_b, ..order }));
+    }
     // Products of the batch that share their A, such as the phases of a deconvolution, can be more columns of one product.
     let (sharing, others): (Vec<_>, Vec<_>) = batch.iter().partition(|mode| mode.shares_a());
     if (1..=3).contains(&sharing.len()) {
@@ -177,33 +182,36 @@ impl Selection {
         let accumulator = list.dtype.accumulator();
         let plannings =
             || list.products.iter().map(|product| Planning { product, tensors: &list.tensors, simd });
-        let bytes = |planning: Planning<'_>| {
-            let specs = [Role::A, Role::B, Role::Out].into_iter().filter_map(|role| planning.spec(role));
-            specs.map(|spec| spec.extent_in_bytes().len()).sum()
-        };
-        let traffic = plannings().map(bytes).max().unwrap_or(0);
+        let traffic = plannings().map(|planning| traffic_of(&planning)).max().unwrap_or(0);
 
         let mut steps = Vec::new();
         for planning in plannings() {
             let direct = direct_steps(&planning);
-            let wins = |plan: &Winograd| {
-                let weights = plan.prepack().expect("it always packs");
+            let wins = |plan: &AnyAlgorithm| {
                 let WinogradUse::WhereItWins { spare_bytes } = winograd else { return true };
-                let is_modest = weights.place == PackedIn::Constant
-                    || weights.len.saturating_mul(accumulator.size_in_bytes()) < traffic.max(spare_bytes);
-                is_modest && plan.cycles() < WINOGRAD_MARGIN * cycles_of(&direct)
+                let in_workspace = plan.prepack().filter(|weights| weights.place == PackedIn::Workspace);
+                let bytes =
+                    in_workspace.map_or(0, |weights| weights.len).saturating_mul(accumulator.size_in_bytes());
+                bytes < traffic.max(spare_bytes) && plan.cycles() < WINOGRAD_MARGIN * cycles_of(&direct)
             };
             // A weight's gradient may happen to be a 3 × 3 convolution too, but keeps the accuracy of the direct one.
-            let is_eligible =
-                winograd != WinogradUse::Never && planning.product.tensors[Role::Out] == Some(TensorId::Out);
-            match is_eligible.then(|| Winograd::new(&planning)).flatten().filter(wins) {
+            let plan = match planning.product.tensors[Role::Out] {
+                _ if winograd == WinogradUse::Never => None,
+                Some(TensorId::Out) => Winograd::new(&planning).map(AnyAlgorithm::from),
+                Some(TensorId::GradWeight) => WinogradWeightGradient::new(&planning).map(AnyAlgorithm::from),
+                _ => None,
+            };
+            match plan.filter(wins) {
                 Some(plan) => {
-                    steps.push(Step { fallback: direct, ..Step::new(planning.product, plan.into()) })
+                    let fallback = if plan.prepack().is_some() { direct } else { Vec::new() };
+                    steps.push(Step { fallback, ..Step::new(planning.product, plan) });
                 }
                 None => steps.extend(direct),
             }
         }
-        let has_winograd = steps.iter().any(|step| matches!(step.algorithm, AnyAlgorithm::Winograd(_)));
+        let has_winograd = steps.iter().any(|step| {
+            matches!(step.algorithm, AnyAlgorithm::Winograd(_) | AnyAlgorithm::WinogradWeightGradient(_))
+        });
         if winograd != WinogradUse::Never && !has_winograd {
             let complaint = "takes 3 × 3 kernels of stride and dilation 1, over at most 2048 channels";
             return Err(Error::unsupported("Winograd", complaint));
@@ -211,10 +219,39 @@ impl Selection {
         Ok(Self { steps, accumulator, traffic })
     }
 
+    /// For the one product of a pointwise convolution, whose A goes through a prologue.
+    pub(super) fn with_prologue(list: &ProductList, isa: Isa) -> Self {
+        let product = &list.products[0];
+        let planning = Planning { product, tensors: &list.tensors, simd: simd_shape(isa, list.dtype) };
+        let [images, depth, height, width] = product.m.modes();
+        let order = ModeOrder {
+            batch: &[],
+            m: &[width, height, depth, images],
+            n: &[product.n],
+            k: &[product.k.plain],
+        };
+        let gemm = ImplicitGemm::with_prologue(&planning, planning.view(order));
+        Self {
+            steps: vec![Step::new(product, gemm.into())],
+            accumulator: list.dtype,
+            traffic: traffic_of(&planning),
+        }
+    }
+
+    pub(super) fn heap_size(&self) -> usize {
+        self.steps.iter().map(Step::heap_size).sum()
+    }
+
     pub(super) fn workspace_bytes(&self) -> usize {
         let len = self.steps.iter().map(Step::workspace_len).max().unwrap_or(0);
         len.saturating_mul(self.accumulator.size_in_bytes())
     }
+}
+
+/// The bytes of a product's A, B and result.
+fn traffic_of(planning: &Planning<'_>) -> usize {
+    let specs = [Role::A, Role::B, Role::Out].into_iter().filter_map(|role| planning.spec(role));
+    specs.map(|spec| spec.extent_in_bytes().len()).sum()
 }
 
 fn staging_cycles(spec: &TensorSpec) -> f64 {
@@ -320,5 +357,19 @@ mod tests {
             assert!(select::<ops::Conv>(narrow, simd, WinogradUse::WhereItWins { spare_bytes: 0 }).is_err());
             assert!(select::<ops::Conv>(narrow, simd, WinogradUse::Always).is_ok());
         }
+    }
+
+    #[test]
+    fn a_weights_gradient_takes_winograd_only_if_every_tap_meets_many_pixels() {
+        let algorithm = |plane: &str| {
+            let map = format!("f32:8x64x{plane}:channels_last");
+            let arguments = format!(
+                "grad_output={map} input={map} weight=f32:64x64x3x3 padding_begin=1 padding_end=1 output_mask=false,true,false"
+            );
+            select::<ops::ConvBackward>(&arguments, AVX2, WinogradUse::Always)
+                .map(|mut it| it.steps.remove(0).algorithm)
+        };
+        assert!(matches!(algorithm("28x28"), Ok(AnyAlgorithm::WinogradWeightGradient(_))));
+        assert!(algorithm("3x3").is_err() && algorithm("1x1000").is_err());
     }
 }

@@ -1,4 +1,4 @@
-//! The outer loops that all algorithms but Winograd's share.
+//! The outer loops that all algorithms but Winograd's forward convolution share.
 //!
 //! ```text
 //! in parallel, for each product of the batch × part of K × MC × NC tile of the result

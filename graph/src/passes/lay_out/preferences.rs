@@ -4,6 +4,7 @@ use polyop_handle::{Layout, Result};
 use polyop_ops::{
     Argument, Operand, Planner,
     ops::{Conv, ConvBackward, Deconv, DeconvBackward},
+    products::ScaledConv,
 };
 
 use crate::{
@@ -12,7 +13,11 @@ use crate::{
 };
 
 pub(super) fn is_convolution(node: &Node) -> bool {
-    node.is::<Conv>() || node.is::<Deconv>() || node.is::<ConvBackward>() || node.is::<DeconvBackward>()
+    node.is::<Conv>()
+        || node.is::<ScaledConv>()
+        || node.is::<Deconv>()
+        || node.is::<ConvBackward>()
+        || node.is::<DeconvBackward>()
 }
 
 fn layout_of(ir: &Ir, operand: Operand) -> Layout {

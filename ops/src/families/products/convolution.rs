@@ -210,7 +210,11 @@ macro_rules! forward {
 }
 pub(super) use forward;
 
-forward!(Conv, |problem| geometry!(problem), Geometry::output, residual);
+pub(super) fn geometry_of(problem: &conv::Problem) -> Result<Geometry> {
+    geometry!(problem)
+}
+
+forward!(Conv, |problem| geometry_of(problem), Geometry::output, residual);
 forward!(Deconv, |problem| geometry!(problem, output_padding), Geometry::output);
 
 /// Implements an operator of three gradients, from its geometry and the layout of the forward result.

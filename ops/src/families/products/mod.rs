@@ -10,6 +10,7 @@ mod lowering;
 mod matmul;
 mod product;
 mod reference;
+mod scaled_conv;
 mod tensors;
 mod trimming;
 
@@ -18,6 +19,10 @@ pub(crate) use geometry::{Geometry, Windows};
 pub use lowering::{AsProducts, ProductList};
 pub(crate) use matmul::MatmulShape;
 pub use product::{GemmSize, Mode, ModeGroup, PerRole, Product, Role, SpatialAxis};
+pub use scaled_conv::{
+    ScaledConv,
+    scaled_conv::{Operands as ScaledConvOperands, Problem as ScaledConvProblem},
+};
 pub use tensors::{Assigned, AssignedTensors, TensorId, Tensors};
 
 crate::family!(gemm, inner_product, convolution, fronts);

@@ -12,13 +12,13 @@
 use polyop_handle::Element;
 
 use crate::{
-    activation::Epilogue,
+    activation::{Clamp, Epilogue},
     normalization::{
         plan::{MAX_COLUMNS, Plan, Tile, Vectorization},
         runs::{Runs, expand},
     },
     scratch::Scratch,
-    simd::{At, Prefetch, Store, Vector, fence, fill, for_each_vector, math::splat},
+    simd::{At, Prefetch, Store, Vector, fence, fill, for_each_vector},
     span::{Span, SpanMut, prefetch},
 };
 
@@ -32,7 +32,7 @@ pub(super) struct Coefficients<C> {
     pub dy_scale: C,
 }
 
-/// The modes of the pass. Here the epilogue is at most a ReLU clamp, which is fused into the loop.
+/// The modes of the pass. Here the epilogue is at most a clamp, which is fused into the loop.
 pub(super) const CLAMP: u8 = 0;
 /// Any activation, or with a `dy` its gradient, through the epilogue's chunks.
 pub(super) const ACTIVATION: u8 = 1;
@@ -146,7 +146,7 @@ impl<T: Element, const MODE: u8> Affine<'_, T, MODE> {
         prefetches: bool,
     ) {
         let len = columns.center.len();
-        let clamp = splat::<V>(self.epilogue.clamp.unwrap_or_default());
+        let clamp = self.epilogue.clamp.unwrap_or(Clamp::NONE).splat::<V>();
         let reach = (RUNS_AT_ONCE - 1) * stride + len;
         let x = self.x.pointer(first, reach);
         let dy = self.dy.unwrap_or(self.x).pointer(first, reach);
@@ -172,7 +172,7 @@ impl<T: Element, const MODE: u8> Affine<'_, T, MODE> {
                         let affine = (V::read(x.add(index), count) - center).mul_add(slope, shift);
                         let value = match MODE {
                             PLUS_DY => V::read(dy.add(index), count).mul_add(dy_scale, affine),
-                            _ => affine.clamp_min(clamp),
+                            _ => clamp.apply(affine),
                         };
                         value.write(out.add(index), count);
                     }

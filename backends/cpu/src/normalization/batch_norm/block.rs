@@ -11,7 +11,7 @@ use crate::{
     activation::Epilogue,
     normalization::{moments::Sums, plan::Plan, reduce::Inputs},
     scratch::Scratch,
-    simd::Vector,
+    simd::{MAX_LANES, Vector},
     span::{SharedMut, Span, SpanMut},
     threads::Team,
 };
@@ -19,6 +19,10 @@ use crate::{
 /// A large call without a reduction has a task for about this many tiles, so that other threads can steal from a
 /// slow one.
 const TILES_PER_TASK: usize = 16;
+
+/// From so many threads on, adding up the sums of the tiles is a parallel loop too, with so many sums for each task.
+const MIN_MERGING_THREADS: usize = 8;
+const MERGED_SUMS_PER_TASK: usize = 2048;
 
 /// A tensor that is read: the caller's, or `None` to read the output.
 pub(super) type Source<'a, T> = Option<&'a [T]>;
@@ -153,33 +157,42 @@ impl<'a, V: Vector, T: Element> Block<'a, V, T> {
         };
         totals.sum.fill(0.0);
         totals.dot.fill(0.0);
-        let mut add_tile = |sums: &[f64]| {
-            for (totals, sums) in [&mut *totals.sum, &mut *totals.dot].into_iter().zip(sums.chunks(count)) {
-                totals.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
-            }
+        let add = |totals: &mut [f64], sums: &[f64]| {
+            totals.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum)
         };
         if self.tile_sums.is_empty() {
             let mut scratch = Scratch::take();
             let [sums] = scratch.arrays(2 * count);
             for tile in 0..plan.tiles() {
                 reduce_tile(tile, sums);
-                add_tile(sums);
+                add(totals.sum, &sums[..count]);
+                add(totals.dot, &sums[count..]);
             }
-        } else {
-            let tile_sums = &mut self.tile_sums[..plan.tiles() * 2 * count];
-            let shared = SharedMut::new(tile_sums);
-            self.team.for_each(plan.tiles(), &|tile| {
-                // The sums are accumulated in scratch memory, since in the workspace neighbouring tiles would have
-                // false sharing.
-                let mut scratch = Scratch::take();
-                let [sums] = scratch.arrays(2 * count);
-                reduce_tile(tile, sums);
-                // SAFETY: each tile has its own range.
-                let own = unsafe { shared.claim() }.slice(tile * 2 * count, 2 * count);
-                sums.iter().enumerate().for_each(|(index, &sum)| own.set(index, sum));
-            });
-            tile_sums.chunks(2 * count).for_each(add_tile);
+            return;
         }
+        let tile_sums = &mut self.tile_sums[..plan.tiles() * 2 * count];
+        let shared = SharedMut::new(tile_sums);
+        self.team.for_each(plan.tiles(), &|tile| {
+            // The sums are accumulated in scratch memory, since in the workspace neighbouring tiles would have
+            // false sharing.
+            let mut scratch = Scratch::take();
+            let [sums] = scratch.arrays(2 * count);
+            reduce_tile(tile, sums);
+            // SAFETY: each tile has its own range.
+            let own = unsafe { shared.claim() }.slice(tile * 2 * count, 2 * count);
+            sums.iter().enumerate().for_each(|(index, &sum)| own.set(index, sum));
+        });
+        // On a large team, one thread would take longer to add up the tiles' sums than all took to compute them.
+        let chunk_len = (MERGED_SUMS_PER_TASK / plan.tiles()).next_multiple_of(MAX_LANES);
+        let merging_team = if self.team.size() >= MIN_MERGING_THREADS { self.team } else { &Team::ALONE };
+        let mut scratch = Scratch::take();
+        let [merged] = scratch.arrays::<f64, 1>(2 * count);
+        merging_team.for_each_chunk(merged, chunk_len, &|chunk, merged| {
+            merged.fill(0.0);
+            tile_sums.chunks(2 * count).for_each(|sums| add(merged, &sums[chunk * chunk_len..]));
+        });
+        totals.sum.copy_from_slice(&merged[..count]);
+        totals.dot.copy_from_slice(&merged[count..]);
     }
 
     /// Writes `activation(affine(x))`, or with a `dy`, `dy·activation′(affine(x))`.
@@ -215,7 +228,9 @@ impl<'a, V: Vector, T: Element> Block<'a, V, T> {
         epilogue: &Epilogue,
     ) {
         let Self { image, plan, out, channels, tiles, .. } = self;
-        self.team.for_each(tiles.len(), &|index| {
+        // The order of this pass changes no result, so tiles are split further if threads would be idle.
+        let parts = (self.team.size() / tiles.len()).clamp(1, plan.min_tile_rows());
+        self.team.for_each(tiles.len() * parts, &|index| {
             // SAFETY: tiles have no element in common.
             let own = unsafe { out.claim() };
             let affine = Affine::<T, MODE> {
@@ -225,7 +240,7 @@ impl<'a, V: Vector, T: Element> Block<'a, V, T> {
                 epilogue: *epilogue,
                 prefetch_distance: plan.prefetch_distance,
             };
-            let tile = plan.tile(*image, channels, tiles.start + index);
+            let tile = plan.tile(*image, channels, tiles.start + index / parts).part(parts, index % parts);
             V::vectorize(
                 #[inline(always)]
                 || affine.apply::<V>(plan, &tile, coefficients),

@@ -52,6 +52,8 @@ enum Kernel {
 pub(super) struct Backward {
     plan: Plan,
     tiling: Tiling,
+    /// It takes the place of `tiling` where that would leave threads idle, and gives the same bits.
+    finer_tiling: Option<Tiling>,
     kernel: Kernel,
     store: Store,
 }
@@ -136,7 +138,13 @@ impl Backward {
         [grad_output, grad_input]
             .into_iter()
             .for_each(|tensor| tensor.require(plan.dtype, plan.layout_of(tensor)));
-        Ok(Self { plan, tiling, kernel, store })
+        // A cache line of each pixel is slow to read, but better than no task. An index outside its window may be added in the output,
+        // depending on the tile's other channels, so that must not round.
+        let splits_channels = matches!(kernel, Kernel::MaxRing(_))
+            && plan.dtype == plan.dtype.accumulator()
+            && plan.channels > MAX_LANES;
+        let finer_tiling = splits_channels.then(|| Tiling::of_images(&plan, MAX_LANES));
+        Ok(Self { plan, tiling, finer_tiling, kernel, store })
     }
 
     pub(super) fn run(
@@ -147,17 +155,20 @@ impl Backward {
         grad_input: ViewMut<'_>,
         context: Context<'_>,
     ) -> Result<()> {
-        let team = Team::of(context.stream, self.tiling.tasks())?;
+        let finest = self.finer_tiling.as_ref().unwrap_or(&self.tiling);
+        let team = Team::of(context.stream, finest.tasks())?;
+        let tiling = if self.tiling.tasks() < team.size() { finest } else { &self.tiling };
         simd::dispatch(
             self.plan.isa,
             self.plan.dtype,
-            BackwardCall { backward: self, team, grad_output, input, indices, grad_input },
+            BackwardCall { backward: self, tiling, team, grad_output, input, indices, grad_input },
         )
     }
 }
 
 struct BackwardCall<'a> {
     backward: &'a Backward,
+    tiling: &'a Tiling,
     team: Team,
     grad_output: View<'a>,
     input: View<'a>,
@@ -170,7 +181,7 @@ impl SimdKernel for BackwardCall<'_> {
     const MEMORY_BOUND: bool = true;
 
     fn run<V: Vector, T: Element>(mut self) -> Result<()> {
-        let Backward { ref plan, ref tiling, kernel, store } = *self.backward;
+        let (&Backward { ref plan, kernel, store, .. }, tiling) = (self.backward, self.tiling);
         let (dy, grad_input) = (self.grad_output.as_slice::<T>()?, self.grad_input.as_mut_slice::<T>()?);
         if dy.is_empty() {
             grad_input.fill(T::zeroed());

@@ -4,7 +4,7 @@
 //! ```text
 //! in parallel, for each MC × NC tile of the result
 //!     for each KC block of K
-//!         A: read in place, or copied by im2col, or through a padded input tile
+//!         A: read in place, or copied by im2col or by a prologue, or through a padded input tile
 //!         B: prepacked panels, which are widened if they have 16 bits, or read in place, or copied
 //!         macrokernel, which meanwhile prefetches the next block; after the last block it may store through the fused epilogue
 //! ```
@@ -105,6 +105,11 @@ impl ImplicitGemm {
     pub(in crate::products) fn new(planning: &Planning<'_>, view: GemmView, kind: KindOfB) -> Self {
         let blocking = Blocking::new(planning, &view, kind);
         Self::with(planning, view, blocking, None)
+    }
+
+    /// With A always copied, through the prologue of the call.
+    pub(in crate::products) fn with_prologue(planning: &Planning<'_>, view: GemmView) -> Self {
+        Self { uses_im2col: true, ..Self::new(planning, view, KindOfB::Weight) }
     }
 
     /// With A in a padded input tile, if it would otherwise need im2col. `view` must have these modes, and not be transposed.
@@ -240,31 +245,49 @@ impl ImplicitGemm {
         buffers: TileBuffers<'a, V::Scalar>,
     ) -> MatrixA<'a, V::Scalar> {
         let (a, tile, kc) = (&self.a.matrix, &block.work.tile, block.k.len());
-        if self.uses_im2col {
-            let copy = MatrixMut::new(buffers.a, kc);
-            gather::<V>(&call.tensors, self.a.block(block), copy, buffers.spare);
-            if V::HAS_BF16_DOT && self.vnni {
-                let half = packed_k(kc, true);
-                V::vectorize(
-                    #[inline(always)]
-                    || {
-                        for row in 0..tile.rows.len() {
-                            interleave_bf16(copy.row(row), *copy.row(row).slice(half, kc - half));
-                        }
-                    },
-                );
-            }
-            return MatrixA::RowMajor(copy.as_ref());
-        }
-        if self.a.input_tile.is_none() && a.rows.has_one_mode() && a.columns.is_contiguous_over(&block.k) {
-            let tensor = call.input(a).as_accumulators().expect("it is addressable in place");
+        let in_place = || {
+            let is_row_major = a.is_addressable_in_place()
+                && a.rows.has_one_mode()
+                && a.columns.is_contiguous_over(&block.k);
+            let tensor = is_row_major.then(|| call.input(a).as_accumulators()).flatten()?;
             let first = a.origin_of(tile.batch)
                 + a.rows.location(tile.rows.start)
                 + a.columns.location(block.k.start);
             let data = tensor.slice(first.offset as usize, tensor.len() - first.offset as usize);
-            return MatrixA::RowMajor(MatrixRef { data, pitch: a.rows.stride() as usize });
+            Some(MatrixRef { data, pitch: a.rows.stride() as usize })
+        };
+        if !self.uses_im2col {
+            return match self.a.input_tile.is_none().then(in_place).flatten() {
+                Some(matrix) => MatrixA::RowMajor(matrix),
+                None => MatrixA::Indirect(self.a.indirect::<V>(call, block, LaneRun::SCALAR, buffers)),
+            };
         }
-        MatrixA::Indirect(self.a.indirect::<V>(call, block, LaneRun::SCALAR, buffers))
+        let copy = MatrixMut::new(buffers.a, kc);
+        let gathered = || {
+            gather::<V>(&call.tensors, self.a.block(block), copy, buffers.spare);
+            copy.as_ref()
+        };
+        match &call.prologue {
+            Some(prologue) => prologue.apply::<V>(
+                in_place().unwrap_or_else(gathered),
+                copy,
+                tile.rows.clone(),
+                block.k.clone(),
+            ),
+            None => _ = gathered(),
+        }
+        if V::HAS_BF16_DOT && self.vnni {
+            let half = packed_k(kc, true);
+            V::vectorize(
+                #[inline(always)]
+                || {
+                    for row in 0..tile.rows.len() {
+                        interleave_bf16(copy.row(row), *copy.row(row).slice(half, kc - half));
+                    }
+                },
+            );
+        }
+        MatrixA::RowMajor(copy.as_ref())
     }
 
     fn block_of_b<'a, V: Vector>(

@@ -9,6 +9,7 @@
 //! | [`DepthwiseNhwc`] | NHWC depthwise convolutions with the usual kernels, in f32 | channels |
 //! | [`CompactBatch`] | any other depthwise convolution, and batches of tiny matrices | the batch |
 //! | [`Winograd`] | 3 × 3 convolutions of stride 1 | channels |
+//! | [`WinogradWeightGradient`] | the gradient of their weights, in NHWC | filters |
 //! | [`EmptySum`] | a K of 0 | |
 
 mod algorithm;
@@ -33,7 +34,7 @@ pub(super) use empty_sum::EmptySum;
 pub(super) use gemv::Gemv;
 pub(super) use implicit_gemm::{ImplicitGemm, KindOfB};
 pub(super) use nchw_view::NchwView;
-pub(super) use winograd::Winograd;
+pub(super) use winograd::{Winograd, WinogradWeightGradient};
 
 use super::{call::ProductCall, prepack::Prepack};
 use crate::simd::Vector;
@@ -91,5 +92,6 @@ any_algorithm!(
     DepthwiseNhwc,
     CompactBatch,
     Winograd,
+    WinogradWeightGradient,
     EmptySum
 );

@@ -1,72 +1,130 @@
-//! Transforms the weights into 36 packed matrices of channels × filters for each group.
+//! Transforms the weights into 36 packed matrices of channels × filters for each group, and looks at their signs.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
-use polyop_handle::Element;
-
-use super::transforms::transform_weights;
+use super::transforms::{GEMMS, TAPS, Transformed, transform_weights};
 use crate::{
     blocking::{blocks_of, nth_block},
-    gemm::{
-        nr,
-        operand::{TensorMatrix, gather, gather_capacity},
-    },
+    gemm::operand::{TensorMatrix, gather, gather_capacity},
     matrix::{MatrixMut, Shape},
-    products::call::ProductCall,
+    products::{call::ProductCall, prepack::WinogradFormat},
     scratch::Scratch,
-    simd::Vector,
+    simd::{Lane, MAX_LANES, Vector},
     span::{SharedMut, SpanMut},
 };
 
-/// The elements of a transformed tile, and so the GEMMs of one group.
-pub(super) const GEMMS: usize = 36;
-
 /// The channels that are gathered and transformed at a time.
-const CHANNEL_BLOCK: usize = 32;
+pub(super) const CHANNEL_BLOCK: usize = 32;
 
-/// The distance between the packed matrices. The extra cache line keeps their 36 streams out of each other's cache sets.
-pub(super) fn matrix_stride(channels: usize, filters: usize, nr: usize) -> usize {
-    channels * filters.next_multiple_of(nr) + 16
+/// The weights of one panel of filters.
+pub(super) struct Panel<'a, 'b, S> {
+    pub call: &'a ProductCall<'b, S>,
+    /// Filters × the 9 taps of each channel.
+    pub weights: &'a TensorMatrix,
+    pub group: usize,
+    pub filters: Range<usize>,
 }
 
-/// Transforms `weights`, which are filters × the 9 taps of each channel, and gives whether they suit Winograd's convolution.
-///
-/// They don't if a filter has weights of one sign only, as a blur has. On data of one sign its results have one sign too, and
-/// programs take their root or logarithm. The transforms subtract, so they would turn exact zeros into small values of either sign.
-pub(super) fn pack<V: Vector>(
-    call: &ProductCall<'_, V::Scalar>,
-    weights: &TensorMatrix,
-    packed: &mut [V::Scalar],
-) -> bool {
-    let (groups, filters, channels) = (weights.batch.len(), weights.rows.len(), weights.columns.len() / 9);
-    let (nr, packed) = (nr::<V>(), SharedMut::new(packed));
-    let (panels, stride) = (filters.div_ceil(nr), matrix_stride(channels, filters, nr));
-    let has_one_sign = AtomicBool::new(false);
-    call.team.for_each(groups * panels, &|task| {
-        let (group, panel) = (task / panels, nth_block(filters, nr, task % panels));
-        let mut scratch = Scratch::take();
-        let taps_shape = Shape::new(9 * CHANNEL_BLOCK, nr);
-        let [taps, spare, min, max] =
-            scratch.spans([taps_shape.capacity(), gather_capacity(taps_shape.rows), nr, nr]);
-        let taps = MatrixMut::new(taps, nr);
+impl<S: Lane> Panel<'_, '_, S> {
+    /// Calls `visit` with a row of filters for each tap of these channels.
+    fn with_taps<V: Vector<Scalar = S>>(&self, channels: Range<usize>, visit: impl FnOnce(MatrixMut<'_, S>)) {
+        let (mut scratch, shape) = (Scratch::take(), Shape::new(TAPS * channels.len(), self.filters.len()));
+        let [taps, spare] = scratch.spans([shape.capacity(), gather_capacity(shape.rows)]);
+        let taps = MatrixMut::new(taps, shape.columns);
+        let source = self.weights.submatrix(
+            self.group,
+            self.filters.clone(),
+            TAPS * channels.start..TAPS * channels.end,
+        );
+        gather::<V>(&self.call.tensors, source.transposed(), taps, spare);
+        visit(taps);
+    }
+
+    pub(super) fn transform<V: Vector<Scalar = S>>(&self, channels: Range<usize>, to: Transformed<'_, S>) {
+        let shape = Shape::new(channels.len(), self.filters.len());
+        self.with_taps::<V>(channels, |taps| transform_weights::<V>(taps.as_ref(), to, shape));
+    }
+
+    /// Whether some filter has weights of one sign only. It reads no further once every filter has shown both signs.
+    fn has_filter_of_one_sign<V: Vector<Scalar = S>>(&self) -> bool {
+        let (mut scratch, filters) = (Scratch::take(), self.filters.len());
+        let [min, max] = scratch.spans([filters.next_multiple_of(V::LANES); 2]);
         min.fill_zeros();
         max.fill_zeros();
-        // SAFETY: each task has a panel of its own in every matrix.
-        let packed = unsafe { packed.claim() };
-        for block in blocks_of(0..channels, CHANNEL_BLOCK) {
-            let source = weights.submatrix(group, panel.clone(), 9 * block.start..9 * block.end);
-            gather::<V>(&call.tensors, source.transposed(), taps, spare);
-            let first = group * GEMMS * stride + panel.start * channels + block.start * nr;
-            transform_weights::<V>(taps, block.len(), packed, first, stride);
-            update_extremes::<V>(taps, 9 * block.len(), min, max);
+        let has_sign = |extremes: SpanMut<'_, S>, filter| extremes.get(filter).to_f64() != 0.0;
+        for channels in blocks_of(0..self.weights.columns.len() / TAPS, 4) {
+            self.with_taps::<V>(channels.clone(), |taps| {
+                update_extremes::<V>(taps, TAPS * channels.len(), min, max)
+            });
+            if (0..filters).all(|filter| has_sign(min, filter) && has_sign(max, filter)) {
+                return false;
+            }
         }
-        // Both started at 0, so a filter of one sign has moved exactly one of them.
-        let is_zero = |weight: V::Scalar| weight.to_f64() == 0.0;
-        if (0..panel.len()).any(|filter| is_zero(min.get(filter)) != is_zero(max.get(filter))) {
-            has_one_sign.store(true, Relaxed);
+        (0..filters).any(|filter| has_sign(min, filter) != has_sign(max, filter))
+    }
+}
+
+/// Where the transformed weights lie: groups × 36 × panels × channels × the filters of a panel.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct WeightLayout {
+    pub groups: usize,
+    pub channels: usize,
+    pub filters: usize,
+    pub format: WinogradFormat,
+}
+
+impl WeightLayout {
+    /// The distance between the matrices. The extra cache line keeps their 36 streams out of each other's cache sets.
+    pub(super) fn matrix_stride(&self) -> usize {
+        self.channels * self.filters.next_multiple_of(self.format.panel_width) + MAX_LANES
+    }
+
+    /// The packed elements. Without any weights there is still one, since an empty packed form means a refusal.
+    pub(super) fn len(&self) -> usize {
+        if self.format.is_transformed {
+            (self.groups * GEMMS).saturating_mul(self.matrix_stride())
+        } else {
+            1
         }
-    });
-    !has_one_sign.into_inner()
+    }
+
+    /// Where the panel that starts at `filter` lies in the first matrix.
+    pub(super) fn offset(&self, group: usize, filter: usize) -> usize {
+        group * GEMMS * self.matrix_stride() + filter * self.channels
+    }
+
+    /// Transforms `weights` if the format asks for that, and gives whether they suit Winograd's convolution.
+    ///
+    /// They don't if a filter has weights of one sign only, as a blur has. On data of one sign its results have one sign too, and
+    /// programs take their root or logarithm. The transforms subtract, so they would turn exact zeros into small values of either sign.
+    pub(super) fn pack<V: Vector>(
+        &self,
+        call: &ProductCall<'_, V::Scalar>,
+        weights: &TensorMatrix,
+        packed: &mut [V::Scalar],
+    ) -> bool {
+        let (WinogradFormat { panel_width, is_transformed }, packed) = (self.format, SharedMut::new(packed));
+        let panels = self.filters.div_ceil(panel_width);
+        let blocks = if is_transformed { self.channels.div_ceil(CHANNEL_BLOCK) } else { 1 };
+        let has_one_sign = AtomicBool::new(false);
+        call.team.for_each(self.groups * panels * blocks, &|task| {
+            let filters = nth_block(self.filters, panel_width, task / blocks % panels);
+            let panel = Panel { call, weights, group: task / blocks / panels, filters };
+            let channels = nth_block(self.channels, CHANNEL_BLOCK, task % blocks);
+            if channels.start == 0 && panel.has_filter_of_one_sign::<V>() {
+                has_one_sign.store(true, Relaxed);
+            } else if is_transformed {
+                // SAFETY: each task has its own channels of one panel, in every matrix.
+                let all = MatrixMut { data: unsafe { packed.claim() }, pitch: panel_width };
+                let first = all.at(channels.start, self.offset(panel.group, panel.filters.start));
+                panel.transform::<V>(channels, Transformed { first, matrix_stride: self.matrix_stride() });
+            }
+        });
+        !has_one_sign.into_inner()
+    }
 }
 
 /// Takes the first `rows` rows of `taps` into the minimum and the maximum of each filter.
@@ -80,7 +138,7 @@ fn update_extremes<V: Vector>(
     V::vectorize(
         #[inline(always)]
         move || {
-            for filter in (0..nr::<V>()).step_by(V::LANES) {
+            for filter in (0..min.len()).step_by(V::LANES) {
                 let (mut low, mut high) = (V::load(*min, filter), V::load(*max, filter));
                 for row in 0..rows {
                     let weights = V::load(*taps.row(row), filter);
