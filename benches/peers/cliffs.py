@@ -171,12 +171,39 @@ class Draws(Random):
         lines += [f"where condition={tensor(shape, 'bool')} self={x} other={other}"]
         return self.choice(lines) if prod(shape) <= MAX_ELEMENTS else None
 
+    def recurrence(self) -> str | None:
+        steps, batch, features, hidden = self.size(1024), self.size(256), self.size(1024), self.size(1024)
+        name, gates = self.choice([("lstm", 4), ("gru", 3), ("rnn_tanh", 1)])
+        state, bias = tensor([1, batch, hidden]), tensor([gates * hidden])
+        weights = [f"{tensor([gates * hidden, size])}:constant" for size in (features, hidden)]
+        if steps * batch * gates * hidden * max(features + hidden, 500) > MAX_MULTIPLICATIONS:
+            return None
+        return (
+            f"{name} input={tensor([steps, batch, features])} hx={state}{f'+{state}' * (name == 'lstm')}"
+            f" params={'+'.join([*weights, bias, bias])} has_biases=true num_layers=1 dropout=0 train=false"
+            " bidirectional=false batch_first=false"
+        )
+
+    def training(self) -> str | None:
+        shape = self.choice([self.degenerate(2), [self.size(4096), self.size(65536)], self.feature_map(2)])
+        x, targets = tensor(shape), tensor([shape[0], *shape[2:]], "i64")
+        longest = self.choice([16, 4096, 100_000])
+        each = "+".join(tensor([self.size(longest)]) for _ in range(1 + self.size(128)))
+        lines = [
+            f"cross_entropy input={x} target={targets}",
+            f"cross_entropy_backward grad_output=f32:scalar input={x} target={targets}",
+            f"dropout input={x} p=0.1 seed=0",
+            f"adamw params={each} grads={each} exp_avgs={each} exp_avg_sqs={each} step=10",
+            f"sgd params={each} grads={each} lr=0.001 momentum_buffers={each} momentum=0.9 weight_decay=0",
+        ]
+        return self.choice(lines) if prod(shape) <= MAX_ELEMENTS else None
+
 
 def problems(seed: int, count: int) -> list[str]:
     draws = Draws(seed)
     families: list[Callable[[], str | None]] = [draws.convolution, draws.convolution, draws.matrices]
     families += [draws.attention, draws.pooling, draws.per_channel, draws.along_an_axis, draws.along_an_axis]
-    families += [draws.elementwise]
+    families += [draws.elementwise, draws.recurrence, draws.training]
     return [next(filter(None, iter(families[index % len(families)], ""))) for index in range(count)]
 
 

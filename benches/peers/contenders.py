@@ -53,13 +53,17 @@ def polyop(layer: Layer, threads: int) -> Ways:
     if out is None or layer.name == "dropout":
         return
     # Afterwards, or it would take the tensors out of the cache.
-    theirs = first_result(next(pytorch(layer, threads))())
-    error, size = (
-        (torch.from_dlpack(first_result(out)).float() - theirs.float()).norm(),
-        theirs.float().norm(),
-    )
-    dtype = theirs.dtype if theirs.is_floating_point() else torch.float32
-    assert error <= size * max(1e-4, 2 * torch.finfo(dtype).eps), f"off by {error} in {size}"
+    ours, theirs = torch.from_dlpack(first_result(out)), first_result(layer.in_pytorch()())
+    bound = max(1e-4, 2 * torch.finfo(theirs.dtype if theirs.is_floating_point() else torch.float32).eps)
+
+    def agrees(wanted: Any) -> bool:
+        return bool((ours.double() - wanted.double()).norm() <= bound * wanted.double().norm())
+
+    if not agrees(theirs):
+        # Some of PyTorch's own long sums are less exact than that, so its result in f64 decides.
+        for name, it in layer.arguments.items():
+            layer.arguments[name] = it.double() if torch.is_tensor(it) and it.is_floating_point() else it
+        assert agrees(first_result(layer.in_pytorch()())), "the result is not PyTorch's"
 
 
 def onednn(layer: Layer, _threads: int) -> Ways:

@@ -112,6 +112,10 @@ class Layer:
         for variance in [given.get("running_var"), *given.get("exp_avg_sqs", [])]:
             if variance is not None:
                 variance.abs_()
+        if "hx" in given:
+            # With larger weights an RNN is chaotic, and no two libraries agree.
+            for weight in given["params"][:2]:
+                weight /= 2 * weight.shape[1] ** 0.5
         if self.name.startswith("embedding"):
             rows = given.get("num_weights") or len(given["weight"])
             given["indices"] = torch.randint(rows, given["indices"].shape)

@@ -15,10 +15,11 @@ def cross_entropy(input: Any, target: Any) -> Call:
 
 def cross_entropy_backward(grad_output: Any, input: Any, target: Any) -> Call:
     """It starts from the log-probabilities that its forward pass has kept."""
-    kept, total_weight = input.log_softmax(1), torch.tensor(float(target.numel()))
+    kept, total_weight = input.log_softmax(1), input.new_tensor(target.numel())
+    loss_gradient = aten.nll_loss2d_backward if input.dim() == 4 else aten.nll_loss_backward
 
     def call() -> Any:
-        gradient = aten.nll_loss_backward(grad_output, kept, target, None, 1, -100, total_weight)
+        gradient = loss_gradient(grad_output, kept, target, None, 1, -100, total_weight)
         return aten._log_softmax_backward_data(gradient, kept, 1, input.dtype)
 
     return call

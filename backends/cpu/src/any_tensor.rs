@@ -86,6 +86,18 @@ impl<'a> AnyTensor<'a> {
             }
             (DType::F16, 1) if V::NATIVE => widen::<V, f16>(self.span().slice(first, len), to),
             (DType::BF16, 1) if V::NATIVE => widen::<V, bf16>(self.span().slice(first, len), to),
+            (DType::F16, 2..) if V::NATIVE => {
+                widen_strided::<V, f16>(self.span(), first, stride as usize, to)
+            }
+            (DType::BF16, 2..) if V::NATIVE => {
+                widen_strided::<V, bf16>(self.span(), first, stride as usize, to)
+            }
+            (dtype, 2..) if dtype == V::Scalar::DTYPE && len > 0 => {
+                let from = self.span::<V::Scalar>().pointer(first, (len - 1) * stride as usize + 1);
+                let to = to.pointer_mut(0, len);
+                // SAFETY: both were checked up to their last element.
+                (0..len).for_each(|at| unsafe { to.add(at).write(from.add(at * stride as usize).read()) });
+            }
             (DType::Bool, 1) => V::vectorize(
                 #[inline(always)]
                 || to.update_from(self.span::<u8>().slice(first, len), |_, byte| cast(i32::from(byte != 0))),
@@ -185,10 +197,26 @@ pub(crate) fn widen<V: Vector, T: Element>(from: Span<'_, T>, to: SpanMut<'_, V:
     V::vectorize(
         #[inline(always)]
         move || {
-            At::covering::<V>(to.len()).for_each(
-                #[inline(always)]
-                |at| V::load(from, at).store(to, at),
-            )
+            for at in At::covering::<V>(to.len()) {
+                V::load(from, at).store(to, at);
+            }
+        },
+    );
+}
+
+/// As [`widen`], from the elements at `first`, `first + stride` and so on.
+fn widen_strided<V: Vector, T: Element>(
+    from: Span<'_, T>,
+    first: usize,
+    stride: usize,
+    to: SpanMut<'_, V::Scalar>,
+) {
+    V::vectorize(
+        #[inline(always)]
+        move || {
+            for at in At::covering::<V>(to.len()) {
+                V::gather(from, first + at.index * stride, stride, at.available).store(to, at);
+            }
         },
     );
 }

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     blocking::{blocks_of, nth_block},
-    gemm::{GEMV_PREFETCH_BYTES, GEMV_STREAMS, add_dot_products},
+    gemm::{GEMV_PREFETCH_BYTES, GEMV_STREAMS, add_dot_products_inline},
     matrix::{MatrixMut, Shape, padded_pitch},
     scratch::Scratch,
     simd::{
@@ -171,15 +171,26 @@ fn attend_split<V: Vector, T: Element>(
     let mut softmaxes = [RunningSoftmax { max: f64::NEG_INFINITY, sum: 0.0 }; TASK_ROWS];
     for block in blocks_of(split, KEY_BLOCK) {
         scores.clear(rows.len());
-        keys.for_each_in_streams(&block, copies, |columns, keys| {
-            add_dot_products::<V, T>(
-                queries,
-                (keys, GEMV_PREFETCH_BYTES),
-                columns,
-                scores,
-                Shape::new(rows.len(), block.len()),
-            )
-        });
+        let block_shape = Shape::new(rows.len(), block.len());
+        V::vectorize(
+            #[inline(always)]
+            || {
+                keys.for_each_in_streams(
+                    &block,
+                    copies,
+                    #[inline(always)]
+                    |columns, keys| {
+                        add_dot_products_inline::<V, T>(
+                            queries,
+                            (keys, GEMV_PREFETCH_BYTES),
+                            columns,
+                            scores,
+                            block_shape,
+                        )
+                    },
+                )
+            },
+        );
         for (index, (head, query)) in rows.clone().map(query_of).enumerate() {
             call.read_mask(head, query, block.start, mask.slice(0, block.len()));
             let visible = if call.is_causal {
@@ -200,9 +211,19 @@ fn attend_split<V: Vector, T: Element>(
                 .slice(visible, block.len().next_multiple_of(GEMV_STREAMS) - visible)
                 .fill_zeros();
         }
-        values.for_each_in_streams(&block, copies, |columns, values| {
-            add_weighted_values::<V, T>(scores, columns, values, partials, rows.len())
-        });
+        V::vectorize(
+            #[inline(always)]
+            || {
+                values.for_each_in_streams(
+                    &block,
+                    copies,
+                    #[inline(always)]
+                    |columns, values| {
+                        add_weighted_values::<V, T>(scores, columns, values, partials, rows.len())
+                    },
+                )
+            },
+        );
     }
     for (index, softmax) in softmaxes[..rows.len()].iter().enumerate() {
         partials.row(index).set(features, Element::from_f64(softmax.max));
@@ -256,7 +277,7 @@ impl RunningSoftmax {
 }
 
 /// For each of `rows` queries, adds `values[s]·weights[query][columns[s]]` of every stream `s` to its results.
-#[inline(never)]
+#[inline(always)]
 fn add_weighted_values<V: Vector, T: Element>(
     weights: MatrixMut<'_, V::Scalar>,
     columns: [usize; GEMV_STREAMS],
@@ -265,30 +286,26 @@ fn add_weighted_values<V: Vector, T: Element>(
     rows: usize,
 ) {
     let features = values[0].len();
-    V::vectorize(
-        #[inline(always)]
-        move || {
-            for row in 0..rows {
-                let results = results.row(row).slice(0, features);
-                let mut factors = [V::zero(); GEMV_STREAMS];
-                for (factor, column) in factors.iter_mut().zip(columns) {
-                    *factor = V::splat(weights.row(row).get(column));
+    for row in 0..rows {
+        // The results go in whole vectors, since a load has to wait long for a masked store.
+        let results = results.row(row).slice(0, features.next_multiple_of(V::LANES));
+        let mut factors = [V::zero(); GEMV_STREAMS];
+        for (factor, column) in factors.iter_mut().zip(columns) {
+            *factor = V::splat(weights.row(row).get(column));
+        }
+        for_each_vector::<V>(
+            features,
+            #[inline(always)]
+            |at| {
+                let mut sum = V::load(*results, at.index);
+                for stream in 0..GEMV_STREAMS {
+                    values[stream].prefetch(at.index + GEMV_PREFETCH_BYTES / size_of::<T>());
+                    sum = V::load(values[stream].slice(0, features), at).mul_add(factors[stream], sum);
                 }
-                for_each_vector::<V>(
-                    features,
-                    #[inline(always)]
-                    |at| {
-                        let mut sum = V::load(*results, at);
-                        for (value, factor) in values.into_iter().zip(factors) {
-                            value.prefetch(at.index + GEMV_PREFETCH_BYTES / size_of::<T>());
-                            sum = V::load(value.slice(0, features), at).mul_add(factor, sum);
-                        }
-                        sum.store(results, at);
-                    },
-                );
-            }
-        },
-    );
+                sum.store(results, at.index);
+            },
+        );
+    }
 }
 
 /// The normalized results of a query, from the partials of its splits. They are zeros if all its keys are masked.

@@ -85,9 +85,11 @@ impl<'a, T: Element> KvRows<'a, T> {
         let per_stream = block.len().div_ceil(GEMV_STREAMS);
         for first in 0..per_stream {
             let indices: [usize; GEMV_STREAMS] = std::array::from_fn(|stream| first + stream * per_stream);
-            let row =
-                |stream: usize| self.get(block.start + indices[stream].min(block.len() - 1), buffers[stream]);
-            visit(indices, std::array::from_fn(row));
+            let mut rows = [self.rows.tensor; GEMV_STREAMS];
+            for stream in 0..GEMV_STREAMS {
+                rows[stream] = self.get(block.start + indices[stream].min(block.len() - 1), buffers[stream]);
+            }
+            visit(indices, rows);
         }
     }
 }

@@ -9,7 +9,7 @@
 //!     short rows:  for each chunk: gather both inputs into L1, and then one vector loop
 //! ```
 //!
-//! Add, subtract and multiply with at most a ReLU have loops of their own. The rest share one, which goes through
+//! Add, subtract and multiply with at most a clamp have loops of their own. The rest share one, which goes through
 //! the epilogue's chunks.
 
 use std::ops::Range;
@@ -33,6 +33,9 @@ use crate::{
 
 /// Shorter rows are mostly tails and loop overhead, so they are gathered into chunks.
 const MIN_DIRECT_ROW: usize = 24;
+
+/// The same for the shared loop, which pays for the epilogue's buffer in each row.
+const MIN_BUFFERED_ROW: usize = 256;
 
 /// Shorter rows get ordinary stores, since too much of each lies in cache lines that it shares with its neighbours.
 const MIN_NON_TEMPORAL_ROW: usize = 512;
@@ -59,7 +62,13 @@ impl Operator<ops::Binary> for Binary {
             Some(strided) => {
                 let [a, b] = [problem.a.broadcasted(layout.shape())?, problem.b.broadcasted(layout.shape())?];
                 let (row, outer) = Dim::merged_in_order(layout.outermost_first().rev(), &a, &b);
-                match row.size >= MIN_DIRECT_ROW.min(layout.len()) {
+                let has_own_loop = Clamp::of(problem.activation).is_some()
+                    && matches!(
+                        problem.algorithm,
+                        BinaryAlgorithm::Add | BinaryAlgorithm::Sub | BinaryAlgorithm::Mul
+                    );
+                let min_row = if has_own_loop { MIN_DIRECT_ROW } else { MIN_BUFFERED_ROW };
+                match row.size >= min_row.min(layout.len()) {
                     true => Access::Direct([row].into_iter().chain(outer).collect()),
                     false => Access::Gathered(strided),
                 }

@@ -29,28 +29,38 @@ pub(crate) fn add_dot_products<V: Vector, T: Element>(
 ) {
     V::vectorize(
         #[inline(always)]
-        move || {
-            let add_to_row = {
-                #[inline(always)]
-                |row: usize, sums: [V; GEMV_STREAMS]| {
-                    for (column, sum) in columns.into_iter().zip(sums) {
-                        if column < shape.columns {
-                            c.row(row).set(column, Lane::add(c.row(row).get(column), sum.sum()));
-                        }
-                    }
-                }
-            };
-            for row in (0..shape.rows / 2).map(|pair| 2 * pair) {
-                let [upper, lower] = register_tile::<V, T, 2>(a.at(row, 0), b, ahead);
-                add_to_row(row, upper);
-                add_to_row(row + 1, lower);
-            }
-            if shape.rows % 2 == 1 {
-                let [last] = register_tile::<V, T, 1>(a.at(shape.rows - 1, 0), b, ahead);
-                add_to_row(shape.rows - 1, last);
-            }
-        },
+        move || add_dot_products_inline::<V, T>(a, (b, ahead), columns, c, shape),
     );
+}
+
+/// [`add_dot_products`] for a K so short that the call would take much of the time. The caller must be vectorized.
+#[inline(always)]
+pub(crate) fn add_dot_products_inline<V: Vector, T: Element>(
+    a: MatrixMut<'_, V::Scalar>,
+    (b, ahead): ([Span<'_, T>; GEMV_STREAMS], usize),
+    columns: [usize; GEMV_STREAMS],
+    c: MatrixMut<'_, V::Scalar>,
+    shape: Shape,
+) {
+    let add_to_row = {
+        #[inline(always)]
+        |row: usize, sums: [V; GEMV_STREAMS]| {
+            for (column, sum) in columns.into_iter().zip(sums) {
+                if column < shape.columns {
+                    c.row(row).set(column, Lane::add(c.row(row).get(column), sum.sum()));
+                }
+            }
+        }
+    };
+    for row in (0..shape.rows / 2).map(|pair| 2 * pair) {
+        let [upper, lower] = register_tile::<V, T, 2>(a.at(row, 0), b, ahead);
+        add_to_row(row, upper);
+        add_to_row(row + 1, lower);
+    }
+    if shape.rows % 2 == 1 {
+        let [last] = register_tile::<V, T, 1>(a.at(shape.rows - 1, 0), b, ahead);
+        add_to_row(shape.rows - 1, last);
+    }
 }
 
 /// The dot products of the first `M` rows of `a` with each of `b`, not yet summed across their lanes.

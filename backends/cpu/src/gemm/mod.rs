@@ -24,7 +24,7 @@ mod prefetch;
 mod store;
 
 pub(crate) use epilogue::{GemmEpilogue, OutputMatrices, Tile, accumulator_capacity, epilogue_capacity};
-pub(crate) use gemv::{GEMV_PREFETCH_BYTES, GEMV_STREAMS, add_dot_products};
+pub(crate) use gemv::{GEMV_PREFETCH_BYTES, GEMV_STREAMS, add_dot_products, add_dot_products_inline};
 pub(crate) use macrokernel::{IndirectA, MatrixA, gemm, macrokernel};
 pub(crate) use microkernel::{MR, nr};
 pub(crate) use packing::{PanelsB, interleave_bf16, pack_b, strided_offsets};

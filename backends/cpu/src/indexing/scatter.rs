@@ -139,6 +139,20 @@ impl Scatter {
                     waiting.push((place, origin)).into_iter().for_each(move_row);
                 }
                 waiting.rest().for_each(move_row);
+            } else if self.axis_strides == [1; 3] {
+                for line in 0..len {
+                    let [in_target, in_index, in_source] =
+                        std::array::from_fn(|tensor| first[tensor] + line as isize * line_strides[tensor]);
+                    let (indices, from) = (
+                        indices.slice(index.index(in_index), self.length),
+                        from.slice(source.index(in_source), self.length),
+                    );
+                    let start = target.index(in_target);
+                    for j in 0..from.len() {
+                        let place = start.wrapping_add(indices.get(j) as usize);
+                        to.set(place, update(to.get(place), from.get(j)));
+                    }
+                }
             } else if is_axis_innermost {
                 (0..len).for_each(|line| (0..self.length).for_each(|j| write(locate(line, j))));
             } else {

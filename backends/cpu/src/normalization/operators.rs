@@ -87,7 +87,9 @@ impl SimdKernel for ForwardCall<'_, '_, '_> {
             let [means, variances] = partials::halves(workspace);
             for (partials, moving, correction) in [(means, mean, 1.0), (variances, variance, n / (n - 1.0))] {
                 let weight = momentum * correction / plan.images as f64;
-                partials::sum_into(partials, moving, |old, total| (1.0 - momentum) * old + weight * total);
+                partials::sum_into::<V>(partials, moving, |old, total| {
+                    (1.0 - momentum) * old + weight * total
+                });
             }
         }
         Ok(())
@@ -128,7 +130,7 @@ impl SimdKernel for BackwardCall<'_, '_, '_> {
         }
         for (partials, gradient) in partials::halves(workspace).into_iter().zip(gradients) {
             if let Some(gradient) = gradient {
-                partials::sum_into(partials, gradient, |_, total| total);
+                partials::sum_into::<V>(partials, gradient, |_, total| total);
             }
         }
         Ok(())

@@ -6,7 +6,7 @@
 
 use polyop_handle::Element;
 
-use crate::span::SharedMut;
+use crate::{simd::Vector, span::SharedMut};
 
 /// Two arrays of `[partial_rows][channels]`, each `None` if it is not wanted. A forward call has the means and the
 /// variances, for the moving statistics. A backward call has the gradients of gamma and of beta.
@@ -27,16 +27,27 @@ pub(super) fn share<A: Element>(workspace: &mut [A]) -> Partials<'_, A> {
 
 /// Adds up the rows of one array in f64, and sets each element of `out` to
 /// `finish(its old value, its channel's total)`.
-pub(super) fn sum_into<A: Element>(partials: &[A], out: &mut [A], finish: impl Fn(f64, f64) -> f64) {
+pub(super) fn sum_into<V: Vector>(
+    partials: &[V::Scalar],
+    out: &mut [V::Scalar],
+    finish: impl Fn(f64, f64) -> f64,
+) {
     let channels = out.len();
     for (chunk, out) in out.chunks_mut(CHANNEL_CHUNK).enumerate() {
         let totals = &mut [0.0; CHANNEL_CHUNK][..out.len()];
-        for row in partials.chunks(channels) {
-            totals
-                .iter_mut()
-                .zip(&row[chunk * CHANNEL_CHUNK..])
-                .for_each(|(total, value)| *total += value.to_f64());
-        }
-        out.iter_mut().zip(totals).for_each(|(out, total)| *out = A::from_f64(finish(out.to_f64(), *total)));
+        V::vectorize(
+            #[inline(always)]
+            || {
+                for row in partials.chunks(channels) {
+                    totals
+                        .iter_mut()
+                        .zip(&row[chunk * CHANNEL_CHUNK..])
+                        .for_each(|(total, value)| *total += value.to_f64());
+                }
+            },
+        );
+        out.iter_mut()
+            .zip(totals)
+            .for_each(|(out, total)| *out = Element::from_f64(finish(out.to_f64(), *total)));
     }
 }

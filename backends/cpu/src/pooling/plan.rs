@@ -65,6 +65,12 @@ impl Plan {
                 *axis = Axis::tiled(axis.output, axis.input / axis.output);
             }
         }
+        // A width of 1 leaves nothing to vectorize along, so the height takes its place.
+        for _ in 0..2 {
+            if geometry.axes[2] == Axis::tiled(1, 1) {
+                geometry.axes.rotate_right(1);
+            }
+        }
         // A window over whole rows is contiguous, so it becomes one window along the width.
         let is_whole = |axis: &Axis| *axis == Axis::tiled(1, axis.input);
         for outer in [1, 0] {

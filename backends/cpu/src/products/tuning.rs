@@ -20,6 +20,9 @@ pub(super) const PACKING_CYCLES: f64 = 0.3;
 /// The usual KC. With AVX2, a panel of B of that depth takes half of a 32 KiB L1.
 pub(super) const KC: usize = 256;
 
+/// A tile is made wider if the rows of its B and of its result together are fewer than this.
+pub(super) const TINY_TILE_ROWS: usize = 32;
+
 /// With a shorter K, a product that is too large for the LLC is bound by its stores. It then needs the separate epilogue, whose
 /// stores are non-temporal.
 pub(super) const STORE_BOUND_K: usize = 64;

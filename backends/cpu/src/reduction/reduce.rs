@@ -43,6 +43,10 @@ const HORIZONTAL_ELEMENTS: usize = 8 << 10;
 const VERTICAL_LEN: usize = 1024;
 const VERTICAL_ROWS: usize = 64;
 
+/// Vectors along a shorter dimension would be mostly empty. If the other one is long, they are gathered along that instead.
+const MIN_INNER_LEN: usize = 6;
+const MIN_GATHERED_LEN: usize = 64;
+
 /// The elements that are worth a task.
 const TASK_ELEMENTS: usize = 32 << 10;
 
@@ -86,8 +90,12 @@ impl Operator<ReduceAxes> for Reduction {
         let distance = |size: usize, stride: isize| {
             if size == 1 || stride == 0 { usize::MAX } else { stride.unsigned_abs() }
         };
-        let is_horizontal = kept.size == 1
-            || distance(reduced.size, reduced.strides[0]) < distance(kept.size, kept.strides[0]);
+        let is_horizontal = match (kept.size, reduced.size) {
+            (1, _) => true,
+            (..MIN_INNER_LEN, MIN_GATHERED_LEN..) => true,
+            (MIN_GATHERED_LEN.., ..MIN_INNER_LEN) => false,
+            _ => distance(reduced.size, reduced.strides[0]) < distance(kept.size, kept.strides[0]),
+        };
         let (block_results, block_count) = match is_horizontal {
             true => {
                 let len = balanced_size(reduced.size, HORIZONTAL_LEN, 4 * MAX_LANES).min(reduced.size);
@@ -245,11 +253,14 @@ impl ReduceCall<'_> {
                                 len,
                             }
                         } else {
-                            (0..rows).for_each(|row| {
+                            // Rows that follow each other evenly are one run.
+                            let (runs, run_len) =
+                                if pitch == stride * len as isize { (1, rows * len) } else { (rows, len) };
+                            (0..runs).for_each(|row| {
                                 self.input.load::<V>(
                                     offset + row as isize * pitch,
                                     stride,
-                                    converted.slice(row * len, len),
+                                    converted.slice(row * run_len, run_len),
                                 )
                             });
                             TensorRows { tensor: *converted, first: 0, stride: len as isize, len }

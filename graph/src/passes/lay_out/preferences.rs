@@ -1,6 +1,6 @@
 //! The layout that each node would like for its results, given where its inputs lie.
 
-use polyop_handle::{Layout, Result};
+use polyop_handle::{Device, Layout, Result};
 use polyop_ops::{
     Argument, Operand, Planner,
     ops::{Conv, ConvBackward, Deconv, DeconvBackward},
@@ -67,8 +67,9 @@ fn following_inputs(ir: &Ir, node: &Node, result: Operand) -> Option<Layout> {
 pub(super) fn preferred(ir: &Ir, node: &Node, graph_has_images: bool) -> Result<Vec<Layout>> {
     let mut layouts = as_allocated(ir, node)?;
     let is_nhwc = |name| node.tensor(name).is_some_and(|it| layout_of(ir, it).to_dense().is_channels_last());
-    // A weight's gradient is quickest in the order of the feature maps too, with its channels innermost.
-    let weight = node.tensor("grad_weight").filter(|_| is_nhwc("input") && is_nhwc("grad_output"));
+    // On a GPU, a weight's gradient is quickest in the order of the feature maps too. The CPU transposes it in the epilogue.
+    let follows_maps = ir.device != Device::Cpu && is_nhwc("input") && is_nhwc("grad_output");
+    let weight = node.tensor("grad_weight").filter(|_| follows_maps);
     let by_channels =
         [node.tensor("out"), node.tensor("grad_input"), weight].map(|it| it.and_then(|it| it.symbol()));
     for (layout, result) in layouts.iter_mut().zip(node.writes()) {

@@ -206,6 +206,10 @@ impl<'a> Task<'a> {
                 fill::<V>(buffer.slice(0, GROUP), tensor.get(offset));
                 place = Place::Same(*buffer);
             }
+            0 if len <= V::LANES && item - chunk.start + V::LANES <= buffer.len() => {
+                // A fixed length needs no loop. The next run overwrites the rest.
+                buffer.slice(item - chunk.start, V::LANES).fill(tensor.get(offset));
+            }
             _ => tensor.load::<V>(offset, stride, buffer.slice(item - chunk.start, len)),
         });
         place

@@ -14,8 +14,11 @@
 //!
 //! Any index in the plane is valid. One that lies behind the ring is added in `grad_input` itself.
 
+use std::ops::Range;
+
 use polyop_handle::Element;
 
+use super::bands::Band;
 use crate::{
     caches::{LINE_BYTES, l1_elements},
     pooling::{
@@ -92,13 +95,15 @@ impl Ring {
 struct Accumulator<'a, V: Vector, T> {
     ring: Ring,
     store: Store,
-    /// The ring, which is all zeros between images.
+    /// The ring.
     sums: SpanMut<'a, V::Scalar>,
     /// The image in `grad_input`, from the first of the tile's channels on.
     image: SpanMut<'a, T>,
     all_channels: usize,
     channels: usize,
     pixels: usize,
+    /// The pixels that it writes. The sums of any others are dropped.
+    owned: Range<usize>,
     /// The pixels before this one are written out, and the ring holds those from it on.
     written: usize,
 }
@@ -112,18 +117,22 @@ impl<V: Vector, T: Element> Accumulator<'_, V, T> {
             || {
                 while self.written < end {
                     let slot = self.written & (self.ring.pixels - 1);
+                    let edges =
+                        [self.owned.start, self.owned.end].into_iter().filter(|&edge| edge > self.written);
                     let count = if self.channels == self.all_channels {
-                        (end - self.written).min(self.ring.pixels - slot)
+                        (edges.fold(end, usize::min) - self.written).min(self.ring.pixels - slot)
                     } else {
                         1
                     };
                     let sums = self.sums.slice(slot * self.channels, count * self.channels);
-                    fill(
-                        self.image.slice(self.written * self.all_channels, sums.len()),
-                        self.store,
-                        #[inline(always)]
-                        |at| V::load(*sums, at),
-                    );
+                    if self.owned.contains(&self.written) {
+                        fill(
+                            self.image.slice(self.written * self.all_channels, sums.len()),
+                            self.store,
+                            #[inline(always)]
+                            |at| V::load(*sums, at),
+                        );
+                    }
                     sums.fill_zeros();
                     self.written += count;
                 }
@@ -223,10 +232,10 @@ impl<V: Vector, T: Element> Accumulator<'_, V, T> {
     }
 }
 
-/// The rows of `tile` are whole images.
+/// The rows of `tile` are images, of each of which it computes `band`.
 pub(super) fn backward<V: Vector, T: Element>(
     plan: &Plan,
-    tile: &Tile,
+    (tile, band): (&Tile, &Band),
     ring: Ring,
     store: Store,
     dy: Span<'_, T>,
@@ -238,20 +247,32 @@ pub(super) fn backward<V: Vector, T: Element>(
     let (pixels, outputs) = (plan.geometry.input_plane(), plan.geometry.output_plane());
     let (mut for_sums, mut for_indices) = (Scratch::take(), Scratch::take());
     let [sums] = for_sums.arrays(ring.pixels.min(pixels) * channels).map(SpanMut::new);
-    sums.fill_zeros();
 
     let result = tile.rows.clone().try_for_each(|image| {
+        // After a whole image the ring is all zeros again, but a band leaves the sums of the rows below it.
+        if image == tile.rows.start || band.owned.end < pixels {
+            sums.fill_zeros();
+        }
         let own = grad_input.slice(
             image * pixels * all_channels + tile.channels.start,
             (pixels - 1) * all_channels + channels,
         );
-        let mut accumulator =
-            Accumulator::<V, T> { ring, store, sums, image: own, all_channels, channels, pixels, written: 0 };
-        let mut done = 0;
-        while done < outputs {
+        let mut accumulator = Accumulator::<V, T> {
+            ring,
+            store,
+            sums,
+            image: own,
+            all_channels,
+            channels,
+            pixels,
+            owned: band.owned.clone(),
+            written: band.first_reached,
+        };
+        let mut done = band.outputs.start;
+        while done < band.outputs.end {
             let origin = (image * outputs + done) * all_channels + tile.channels.start;
             let (indices, count) = match source {
-                Indices::Given(indices) => (Span::new(&indices[origin..]), outputs),
+                Indices::Given(indices) => (Span::new(&indices[origin..]), band.outputs.len()),
                 Indices::Recomputed(input) => {
                     let [indices] = for_indices.arrays(l1_elements(size_of::<i64>())).map(SpanMut::new);
                     let row = (image * outputs + done) / width;
@@ -274,7 +295,7 @@ pub(super) fn backward<V: Vector, T: Element>(
             )?;
             done += count;
         }
-        accumulator.write_until(pixels);
+        accumulator.write_until(band.owned.end);
         Ok(())
     });
     fence(store);

@@ -4,7 +4,7 @@
 //! | kernel | for |
 //! |---|---|
 //! | `max_direct` | maxima with indices, where planes are small or windows are large |
-//! | `max_ring` | any other maxima |
+//! | `max_ring` | any other maxima, in `bands` of rows if threads would be idle |
 //! | `avg_tiled` | averages whose windows tile the input |
 //! | `flat_planes` | NCHW f32 averages with stride 1 and small planes |
 //! | `avg_gather` | NHWC averages with one divisor for all windows |
@@ -13,11 +13,13 @@
 mod avg_gather;
 mod avg_separable;
 mod avg_tiled;
+mod bands;
 mod max_direct;
 mod max_ring;
 
 use std::sync::OnceLock;
 
+use bands::{Band, indices_follow_windows};
 use max_ring::{Indices, Ring};
 use polyop_handle::{Config, DType, Element, Result, View, ViewMut};
 use polyop_ops::{
@@ -52,8 +54,6 @@ enum Kernel {
 pub(super) struct Backward {
     plan: Plan,
     tiling: Tiling,
-    /// It takes the place of `tiling` where that would leave threads idle, and gives the same bits.
-    finer_tiling: Option<Tiling>,
     kernel: Kernel,
     store: Store,
 }
@@ -138,13 +138,17 @@ impl Backward {
         [grad_output, grad_input]
             .into_iter()
             .for_each(|tensor| tensor.require(plan.dtype, plan.layout_of(tensor)));
-        // A cache line of each pixel is slow to read, but better than no task. An index outside its window may be added in the output,
-        // depending on the tile's other channels, so that must not round.
-        let splits_channels = matches!(kernel, Kernel::MaxRing(_))
-            && plan.dtype == plan.dtype.accumulator()
-            && plan.channels > MAX_LANES;
-        let finer_tiling = splits_channels.then(|| Tiling::of_images(&plan, MAX_LANES));
-        Ok(Self { plan, tiling, finer_tiling, kernel, store })
+        Ok(Self { plan, tiling, kernel, store })
+    }
+
+    /// The most bands of a tile.
+    fn max_bands(&self) -> usize {
+        match self.kernel {
+            Kernel::MaxRing(ring) if ring.holds_windows && self.tiling.tasks() > 0 => {
+                Band::max_count(&self.plan, self.tiling.tile(0).channels.len())
+            }
+            _ => 1,
+        }
     }
 
     pub(super) fn run(
@@ -155,20 +159,17 @@ impl Backward {
         grad_input: ViewMut<'_>,
         context: Context<'_>,
     ) -> Result<()> {
-        let finest = self.finer_tiling.as_ref().unwrap_or(&self.tiling);
-        let team = Team::of(context.stream, finest.tasks())?;
-        let tiling = if self.tiling.tasks() < team.size() { finest } else { &self.tiling };
+        let team = Team::of(context.stream, self.tiling.tasks() * self.max_bands())?;
         simd::dispatch(
             self.plan.isa,
             self.plan.dtype,
-            BackwardCall { backward: self, tiling, team, grad_output, input, indices, grad_input },
+            BackwardCall { backward: self, team, grad_output, input, indices, grad_input },
         )
     }
 }
 
 struct BackwardCall<'a> {
     backward: &'a Backward,
-    tiling: &'a Tiling,
     team: Team,
     grad_output: View<'a>,
     input: View<'a>,
@@ -181,7 +182,7 @@ impl SimdKernel for BackwardCall<'_> {
     const MEMORY_BOUND: bool = true;
 
     fn run<V: Vector, T: Element>(mut self) -> Result<()> {
-        let (&Backward { ref plan, kernel, store, .. }, tiling) = (self.backward, self.tiling);
+        let Backward { ref plan, ref tiling, kernel, store } = *self.backward;
         let (dy, grad_input) = (self.grad_output.as_slice::<T>()?, self.grad_input.as_mut_slice::<T>()?);
         if dy.is_empty() {
             grad_input.fill(T::zeroed());
@@ -195,8 +196,15 @@ impl SimdKernel for BackwardCall<'_> {
         let grad_input = SharedMut::new(grad_input);
         // The first invalid index that any task finds.
         let out_of_range = OnceLock::new();
-        self.team.for_each(tiling.tasks(), &|task| {
-            let tile = tiling.tile(task);
+        let mut bands = (self.team.size() / tiling.tasks()).clamp(1, self.backward.max_bands());
+        if let Indices::Given(indices) = source
+            && bands > 1
+            && !indices_follow_windows::<V>(plan, indices, &self.team)
+        {
+            bands = 1;
+        }
+        self.team.for_each(tiling.tasks() * bands, &|task| {
+            let tile = tiling.tile(task / bands);
             let dy = Span::new(dy);
             // SAFETY: a kernel reads and writes only its own tile.
             let grad_input = unsafe { grad_input.claim() };
@@ -232,8 +240,9 @@ impl SimdKernel for BackwardCall<'_> {
                     }
                 }
                 Kernel::MaxRing(ring) => {
+                    let band = Band::new(plan, task % bands, bands);
                     if let Err(index) =
-                        max_ring::backward::<V, T>(plan, &tile, ring, store, dy, source, grad_input)
+                        max_ring::backward::<V, T>(plan, (&tile, &band), ring, store, dy, source, grad_input)
                     {
                         out_of_range.get_or_init(|| index);
                     }

@@ -30,7 +30,7 @@ use crate::{
         tiling::{KBlock, ScratchNeeds, TileBuffers, TileWork, Tiling},
         tuning::{
             GEMM_INPUT_TILE, GEMM_SPLIT_K, IN_PLACE_A_CYCLES, KC, PACKED_READ_CYCLES, PACKING_CYCLES,
-            SCATTERED_STRIDE, SimdShape, TILE_CYCLES, UNPACKED_BLOCKS,
+            SCATTERED_STRIDE, SimdShape, TILE_CYCLES, TINY_TILE_ROWS, UNPACKED_BLOCKS,
         },
     },
     simd::Vector,
@@ -78,7 +78,9 @@ impl Blocking {
         let rows_for_accumulators = blocks.mc * blocks.nc / n.next_multiple_of(simd.lanes).min(blocks.nc);
         let rows_for_a = UNPACKED_BLOCKS.mc * KC / k_blocks.size;
         let mc = rows_for_accumulators.min(rows_for_a).clamp(blocks.mc, 4 * UNPACKED_BLOCKS.mc);
-        Self { k_blocks, max_tile: Shape::new(mc, blocks.nc), b_packed_in }
+        // With a tiny M and K, a tile of the usual width would be little more than its fixed cost.
+        let nc = blocks.nc * (TINY_TILE_ROWS / (m + k)).max(1);
+        Self { k_blocks, max_tile: Shape::new(mc, nc), b_packed_in }
     }
 }
 
