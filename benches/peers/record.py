@@ -21,6 +21,15 @@ MODELS = [
 ]
 TRAINING_BATCH = 4
 
+# The operators that the peers have too.
+LAYER = re.compile(
+    r"(convolution|addmm|b?mm|linear|native_\w+_norm|(max|avg)_pool2d|_(log_)?softmax|scaled_dot_product"
+    r"|relu|threshold|silu|gelu|sigmoid|hardswish|hardsigmoid|(add|sub|mul|cat) )"
+)
+
+# A trace names the results too, which the contenders allocate for themselves.
+FORWARD_RESULTS = "indices|mean|rstd|save_mean|save_invstd"
+
 
 def run(training: bool) -> None:
     """Every second model is channels-last."""
@@ -31,7 +40,7 @@ def run(training: bool) -> None:
         layout = torch.channels_last if index % 2 else torch.contiguous_format
         model = timm.create_model(name).train(training).to(memory_format=layout)
         x = torch.randn(TRAINING_BATCH if training else 1, *model.default_cfg["input_size"])
-        with polyop.torch.enabled(), torch.set_grad_enabled(training):
+        with polyop.torch.enabled(everything=True), torch.set_grad_enabled(training):
             logits = model(x.to(memory_format=layout))
             if training:
                 torch.nn.functional.cross_entropy(logits, torch.zeros(len(x), dtype=torch.int64)).backward()
@@ -43,10 +52,13 @@ def problems() -> list[str]:
         command, traced = [sys.executable, "-m", __spec__.name, mode], os.environ | {"POLYOP_TRACE": "1"}
         trace = subprocess.run(command, env=traced, stderr=subprocess.PIPE, text=True, check=True).stderr
         for line in re.findall(r"^(.*) # device=", trace, re.MULTILINE):
+            if not LAYER.match(line) or re.search(r"scalar| other=[^f]", line):
+                continue
             # An engine's weights are constants, and no contender works in place.
             if mode == "inference" and line.startswith(("convolution ", "addmm ", "mm ")):
                 line = re.sub(r" (weight|mat2)=\S+", r"\g<0>:constant", line)
-            lines.append(re.sub(r" out=\S+|:in_place", "", line))
+            results = "grad_input|grad_weight|grad_bias" if "_backward" in line.split()[0] else FORWARD_RESULTS
+            lines.append(re.sub(rf" (out|{results})=\S+|:in_place", "", line))
     return list(dict.fromkeys(lines))
 
 

@@ -177,9 +177,11 @@ impl Sort {
                     (T::parts(*candidates[..count].select_nth_unstable(self.kept - 1).1).0, self.kept);
             }
             // An equal key comes later than the k-th best, so it loses.
-            if inner > 1
-                || elements[group.clone()].iter().fold(false, |any, &element| any | (key(element) < bound))
-            {
+            let has_candidate = match inner {
+                1 => elements[group.clone()].iter().fold(false, |any, &element| any | (key(element) < bound)),
+                _ => group.clone().any(|index| key(elements[index * inner]) < bound),
+            };
+            if has_candidate {
                 for (index, key) in group.map(|index| (index, key(elements[index * inner]))) {
                     candidates[count] = T::entry(key, index);
                     count += usize::from(key < bound);
