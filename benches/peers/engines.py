@@ -116,7 +116,9 @@ def open_vino(line: str, threads: int) -> list[Step]:
     workload, core = Workload(line), openvino.Core()
     # By default it computes in bf16 where it can, and leaves hyperthreads idle.
     core.set_property("CPU", {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_HYPER_THREADING": True})
-    model = core.compile_model(core.read_model(workload.exported()), "CPU", {"INFERENCE_NUM_THREADS": threads})
+    model = core.compile_model(
+        core.read_model(workload.exported()), "CPU", {"INFERENCE_NUM_THREADS": threads}
+    )
     request = model.create_infer_request()
     return [partial(request.infer, [workload.input.numpy()], share_inputs=True, share_outputs=True)]
 

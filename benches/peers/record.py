@@ -57,7 +57,9 @@ def problems() -> list[str]:
             # An engine's weights are constants, and no contender works in place.
             if mode == "inference" and line.startswith(("convolution ", "addmm ", "mm ")):
                 line = re.sub(r" (weight|mat2)=\S+", r"\g<0>:constant", line)
-            results = "grad_input|grad_weight|grad_bias" if "_backward" in line.split()[0] else FORWARD_RESULTS
+            results = (
+                "grad_input|grad_weight|grad_bias" if "_backward" in line.split()[0] else FORWARD_RESULTS
+            )
             lines.append(re.sub(rf" (out|{results})=\S+|:in_place", "", line))
     return list(dict.fromkeys(lines))
 

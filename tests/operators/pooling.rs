@@ -1,6 +1,6 @@
 //! Inputs of the kinds that have broken other libraries' pooling.
 
-use polyop::{Config, Device, ErrorKind, Handle, registry};
+use polyop::{Config, Device, ErrorKind, Handle, Result, Threads, registry};
 use polyop_conformance::Tensors;
 
 use crate::{assert_close, conforms, everywhere, noise, refusal, results};
@@ -197,6 +197,33 @@ fn an_index_may_point_anywhere_in_its_plane_but_not_outside() {
             }
         }
     }
+}
+
+#[test]
+fn a_maximums_gradient_has_the_same_bits_when_threads_share_an_image() -> Result<()> {
+    let (input, output) = ("2x24x90x70:channels_last", "2x24x45x35:channels_last");
+    let line = format!(
+        "pooling_backward grad_output=f32:{output} input=f32:{input} algorithm=max kernel=3 strides=2 padding_begin=1 padding_end=1"
+    );
+    // The row of the input that each index points to: in its window, or the same for all.
+    for row_of in [None, Some((|row| 2 * row) as fn(usize) -> usize), Some(|_| 50)] {
+        let line = if row_of.is_some() { format!("{line} indices=i64:{output}") } else { line.clone() };
+        let problem = registry().parse(&line, Device::Cpu)?.completed()?;
+        let gradient = |threads| {
+            let value = |name: &str, at: usize| match row_of {
+                Some(row_of) if name == "indices" => (row_of(at / 35 % 45) * 70 + at % 35) as f64,
+                _ => noise(at),
+            };
+            let mut tensors =
+                Tensors::new(&problem, |name, spec| Ok((0..spec.len()).map(|at| value(name, at)).collect()))?;
+            let mut handle = Handle::new();
+            handle.set_stream(Threads::imagined(threads, drop)?);
+            tensors.call(registry(), &handle, &Config::new())?;
+            tensors.get("grad_input")
+        };
+        assert_eq!(gradient(1)?, gradient(16)?);
+    }
+    Ok(())
 }
 
 #[test]

@@ -113,7 +113,7 @@ pub(super) enum PackedFormat {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct WinogradFormat {
-    /// The filters of a panel: NR, or fewer if that is all of them.
+    /// The filters of a panel. Of packed weights that is NR, or fewer if that is all of them.
     pub panel_width: usize,
     /// If not, nothing is packed, and the tasks transform the weights a block at a time.
     pub is_transformed: bool,

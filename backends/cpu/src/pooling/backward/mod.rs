@@ -58,10 +58,10 @@ pub(super) struct Backward {
     store: Store,
 }
 
-/// Tiles of whole images, with as many of their channels as the ring buffer holds, or fewer if that makes enough tasks.
+/// Tiles of whole images, with as many of their channels as the ring buffer holds, or fewer if bands alone make too few tasks.
 fn plan_ring(plan: &Plan) -> (Tiling, Ring) {
     let for_parallelism = (plan.channels * plan.images)
-        .div_ceil(ENOUGH_TASKS)
+        .div_ceil(ENOUGH_TASKS.div_ceil(Band::max_count(plan, plan.channels)))
         .next_multiple_of(MAX_LANES)
         .max(CHANNEL_ALIGNMENT);
     let max = for_parallelism.min(Ring::max_channels(plan).max(MAX_LANES)).min(l1_elements(size_of::<i64>()));

@@ -97,8 +97,14 @@ pub(super) struct PixelRun<'a, S> {
     pub channels: usize,
 }
 
+/// A bit for each pixel under a strip of `outputs` that the usual padding, half a kernel at either end, never reaches.
+const fn inner_pixels(outputs: usize, taps: usize, stride: usize) -> u32 {
+    let (pixels, padding) = ((outputs - 1) * stride + taps, taps / 2);
+    (1 << (pixels - padding)) - (1 << padding)
+}
+
 /// Loads each input pixel under a strip of `M` outputs, and calls `meet(output, tap, pixel)` for every pair that reads it. Bit `i`
-/// of `mask` is set if pixel `i` is not padding.
+/// of `mask` or of `known` is set if pixel `i` is not padding. The latter is a constant, whose pixels need no test.
 ///
 /// # Safety
 /// Each such pixel must have `N` vectors, or else `tail` lanes of one.
@@ -106,7 +112,7 @@ pub(super) struct PixelRun<'a, S> {
 unsafe fn slide<V: Vector, const M: usize, const N: usize, const TAPS: usize, const STRIDE: usize>(
     mut pixel: *const V::Scalar,
     pixel_stride: isize,
-    mask: u32,
+    [mask, known]: [u32; 2],
     tail: Option<usize>,
     mut meet: impl FnMut(usize, usize, [V; N]),
 ) {
@@ -115,7 +121,7 @@ unsafe fn slide<V: Vector, const M: usize, const N: usize, const TAPS: usize, co
     macro_rules! pixels {
         ($($index:literal)*) => {$(
             if $index < (M - 1) * STRIDE + TAPS {
-                if mask & 1 << $index != 0 {
+                if known & 1 << $index != 0 || mask & 1 << $index != 0 {
                     // SAFETY: the caller's promise.
                     let value = unsafe { match tail { Some(lanes) => [V::read_masked(pixel, lanes); N], None => read_vectors(pixel) } };
                     for tap in 0..TAPS {
@@ -183,48 +189,86 @@ impl<S: Lane> PixelRun<'_, S> {
         V::vectorize(
             #[inline(always)]
             move || {
-                let &Self { kernel_rows, pixel_stride, b: weights, channels, .. } = self;
-                let mut first = self.outputs.start;
-                while first < self.outputs.end {
-                    let count = STRIP.min(self.outputs.end - first);
+                let Range { start, end } = self.outputs;
+                for strip in 0..self.outputs.len().div_ceil(STRIP) {
+                    // The last strip overlaps the one before, so that it is whole too.
+                    let (first, count) = (
+                        (start + strip * STRIP).min(end.saturating_sub(STRIP)).max(start),
+                        STRIP.min(end - start),
+                    );
                     let (pixel, mask) = self.strip::<TAPS, STRIDE>(first, count);
+                    let inner = const { inner_pixels(STRIP, TAPS, STRIDE) };
                     // SAFETY: the valid pixels and all taps were checked when the run was made, and the store has these results.
-                    for_each_channel_block!(channels, |N, channel, tail| unsafe {
-                        if exceeds_l2 && channel.is_multiple_of(F32_PER_LINE) {
-                            self.prefetch_next_strip::<TAPS, STRIDE>(
-                                pixel.wrapping_add(channel),
-                                N * V::LANES,
+                    unsafe {
+                        // Without the tests between them, the compiler would load the pixels of 7 taps ahead, and spill.
+                        if TAPS < 7 && count == STRIP && mask & inner == inner {
+                            self.convolve_strip::<V, TAPS, STRIDE>(
+                                store,
+                                first..first + STRIP,
+                                pixel,
+                                [mask, inner],
+                                exceeds_l2,
                             );
-                            if first + 2 * STRIP <= store.shape().rows {
-                                store.prefetch::<STRIP>(first + STRIP, channel, N * V::LANES);
-                            }
-                        }
-                        let mut sums = [[V::zero(); N]; STRIP];
-                        for row in kernel_rows {
-                            let mut taps = [[V::zero(); N]; TAPS];
-                            for (index, tap) in taps.iter_mut().enumerate() {
-                                let offset = *weights.k_offsets.as_ptr().add(row.first_tap + index);
-                                *tap = read_vectors(weights.data.as_ptr().add(offset + channel));
-                            }
-                            slide::<V, STRIP, N, TAPS, STRIDE>(
-                                pixel.wrapping_offset(row.offset).wrapping_add(channel),
-                                pixel_stride,
-                                mask,
-                                tail,
-                                #[inline(always)]
-                                |output, tap, value| {
-                                    for n in 0..N {
-                                        sums[output][n] = value[n].mul_add(taps[tap][n], sums[output][n]);
-                                    }
-                                },
+                        } else {
+                            self.convolve_strip::<V, TAPS, STRIDE>(
+                                store,
+                                first..first + count,
+                                pixel,
+                                [mask, 0],
+                                exceeds_l2,
                             );
                         }
-                        store.write::<V, STRIP, N, false>(sums, first, channel, count)
-                    });
-                    first += STRIP;
+                    }
                 }
             },
         );
+    }
+
+    /// Computes some `outputs` in all channels. See [`slide`] for `masks`.
+    ///
+    /// # Safety
+    /// They must be at most a strip of the run, which [`Self::strip`] has described, and `store` must have them.
+    #[inline(always)]
+    unsafe fn convolve_strip<V: Vector<Scalar = S>, const TAPS: usize, const STRIDE: usize>(
+        &self,
+        store: &TileStore<'_, S>,
+        outputs: Range<usize>,
+        pixel: *const S,
+        masks: [u32; 2],
+        prefetches: bool,
+    ) {
+        let &Self { kernel_rows, pixel_stride, b: weights, channels, .. } = self;
+        let (first, count) = (outputs.start, outputs.end - outputs.start);
+        // SAFETY: the caller's promise.
+        for_each_channel_block!(channels, |N, channel, tail| unsafe {
+            if prefetches && channel.is_multiple_of(F32_PER_LINE) {
+                self.prefetch_next_strip::<TAPS, STRIDE>(pixel.wrapping_add(channel), N * V::LANES);
+                if first + 2 * STRIP <= store.shape().rows {
+                    store.prefetch::<STRIP>(first + STRIP, channel, N * V::LANES);
+                }
+            }
+            let mut sums = [[V::zero(); N]; STRIP];
+            for row in kernel_rows {
+                let mut taps = [[V::zero(); N]; TAPS];
+                for (index, tap) in taps.iter_mut().enumerate() {
+                    let offset = *weights.k_offsets.as_ptr().add(row.first_tap + index);
+                    *tap = read_vectors(weights.data.as_ptr().add(offset + channel));
+                }
+                slide::<V, STRIP, N, TAPS, STRIDE>(
+                    pixel.wrapping_offset(row.offset).wrapping_add(channel),
+                    pixel_stride,
+                    masks,
+                    tail,
+                    #[inline(always)]
+                    |output, tap, value| {
+                        for n in 0..N {
+                            sums[output][n] = value[n].mul_add(taps[tap][n], sums[output][n]);
+                        }
+                    },
+                );
+            }
+            store.write::<V, STRIP, N, false>(sums, first, channel, count)
+        });
     }
 
     /// Adds the run's part of the weight's gradient to `sums`, which has a row for each tap.
@@ -293,7 +337,7 @@ impl<S: Lane> PixelRun<'_, S> {
                 slide::<V, M, N, TAPS, STRIDE>(
                     pixel.wrapping_offset(row.offset).wrapping_add(channel),
                     self.pixel_stride,
-                    mask,
+                    [mask, 0],
                     tail,
                     #[inline(always)]
                     |output, tap, value| {

@@ -49,6 +49,7 @@ const MAX_FILTERS: usize = 256;
 /// Transformed weights are four times as large as the weights. More than this many kernels would not stay in the LLC, so if few
 /// tasks need them, each transforms a block at a time into its L2.
 const MAX_KERNELS_IN_WORKSPACE: usize = 256 * 256;
+const FILTERS_TRANSFORMED_TOGETHER: usize = 64;
 
 /// The pixels of the longest row of a strip.
 const MAX_STRIP_WIDTH: usize = MAX_STRIP_TILES * OUTPUT_SIDE;
@@ -90,8 +91,11 @@ impl Winograd {
         let is_transformed = is_constant
             || grid.len() > 2 * MAX_TILES
             || groups * channels.size * filters <= MAX_KERNELS_IN_WORKSPACE;
-        let format =
-            WinogradFormat { panel_width: simd.nr.min(filters.next_multiple_of(simd.lanes)), is_transformed };
+        let max_width = if is_transformed { simd.nr } else { FILTERS_TRANSFORMED_TOGETHER };
+        let format = WinogradFormat {
+            panel_width: max_width.min(filters.next_multiple_of(simd.lanes)),
+            is_transformed,
+        };
         let layout = WeightLayout { groups, channels: channels.size, filters, format };
         let matrix = planning.matrix(Role::B, &product.batch, &[product.n], &[across, down, channels]);
         let mut plan = Self {
@@ -286,7 +290,8 @@ impl Winograd {
     }
 }
 
-/// The panels at the first of `offsets`, which are `width` wide. Those at the second will be read next.
+/// The panels at the first of `offsets`, which are `width` wide. Those at the second will be read next. Unless the width is NR,
+/// there is only one.
 fn panels<'a, V: Vector>(
     data: Span<'a, V::Scalar>,
     [offset, next_offset]: [usize; 2],
