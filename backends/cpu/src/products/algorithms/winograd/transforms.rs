@@ -127,7 +127,7 @@ pub(super) fn compact_layout(shape: Shape) -> (usize, usize) {
     // With a pitch of whole kibibytes, or an even number of cache lines between matrices, they would share a few cache sets.
     let lines = shape.columns.div_ceil(MAX_LANES);
     let lines = lines + usize::from(lines.is_multiple_of(16));
-    (lines * MAX_LANES, (shape.rows * lines | 1) * MAX_LANES)
+    (lines * MAX_LANES, ((shape.rows * lines) | 1) * MAX_LANES)
 }
 
 impl<'a, S: Lane> Transformed<'a, S> {
