@@ -41,7 +41,8 @@ built_in! {
 built_in! {
     /// The routing of a mixture of experts: the `k` largest values of `softmax(logits)` in each row, and their indices.
     #[example]
-    /// let logits = View::new(&[0.0_f32, -9.0, 3.0_f32.ln()], &[1, 3])?;
+    /// let values = [0.0_f32, -9.0, 3.0_f32.ln()];
+    /// let logits = View::new(&values, &[1, 3])?;
     /// let routes = TopkSoftmax::args(&logits, 2, true).run()?;
     /// assert_eq!(routes.experts.to_vec::<i64>()?, [2, 0]);
     /// assert_eq!(format!("{:.2?}", routes.weights.to_vec::<f32>()?), "[0.75, 0.25]");
