@@ -321,7 +321,7 @@ fn cublaslt_is_told_the_layouts_that_gemm_has() {
         let (registry, mut served) = (polyop::registry(), 0);
         let problem = registry.parse("mm self=f32:3x4 mat2=f32:4x5", GPU)?;
         assert_eq!(registry.make(&problem, &Config::new())?.implementation().index(), 0);
-        for seed in 0..400 {
+        for seed in 0..800 {
             let case = Case::generate(registry, registry.schema("gemm")?, GPU, seed)?;
             // The mock runs no kernel, so nothing can be staged or widened.
             let dtype_of = |name| case.problem().argument(name).map(|it| it.operands()[0].dtype());
