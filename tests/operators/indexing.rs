@@ -2,7 +2,7 @@
 
 use polyop::{Device, ErrorKind, InPlace, Invoke, Result, Transfer, View, ops};
 
-use crate::{assert_close, devices, results};
+use crate::{assert_close, conforms, devices, results};
 
 #[test]
 fn more_repeats_than_a_thread_may_loop_over_all_add_up() {
@@ -61,4 +61,10 @@ fn a_coordinate_just_below_a_whole_number_is_interpolated_between_its_neighbours
     {
         assert_close(&tensors.get("out").unwrap()[6..7], &[4.0], 1e-6);
     }
+}
+
+#[test]
+fn upsampling_by_two_matches_the_reference_in_short_rows_and_in_several_tiles() {
+    conforms("upsample_nearest2d self=f32:2x3x5x3 output_size=3,6", 1);
+    conforms("upsample_nearest2d self=f32:1x2x5x1501 output_size=10,3002", 1);
 }

@@ -63,11 +63,11 @@ macro_rules! sorted {
     )+};
 }
 
-/// All bits of a negative float are flipped, and only the sign of a positive one.
+/// All bits of a negative float are flipped, and only the sign of a positive one. A branch on the sign would be mispredicted.
 macro_rules! float_key {
     ($value:ident, $sign:ident) => {{
         let bits = ($value + 0.0).to_bits();
-        if $value.is_nan() { !0 } else { bits ^ if bits & $sign == 0 { $sign } else { !0 } }
+        if $value.is_nan() { !0 } else { bits ^ ((bits / $sign).wrapping_neg() | $sign) }
     }};
 }
 

@@ -84,7 +84,9 @@ impl LaneKernel for ResampleCall<'_, '_, '_> {
             (operands.input.as_slice::<V::Scalar>()?, operands.out.as_mut_slice::<V::Scalar>()?);
         let is_shift = axes[2].is_identity()
             || matches!(axes[2].interpolation, Interpolation::Reflect | Interpolation::Replicate);
-        let across = |planes| Planes { planes, vertical: height, horizontal: width, channels, is_shift };
+        let doubles = channels == 1 && width.doubles();
+        let across =
+            |planes| Planes { planes, vertical: height, horizontal: width, channels, is_shift, doubles };
         if axes[0].is_identity() {
             return across(volumes * depth.sources).run::<V>(input, out, stream);
         }
@@ -95,6 +97,7 @@ impl LaneKernel for ResampleCall<'_, '_, '_> {
             horizontal: Table::identity(pixels * channels),
             channels: 1,
             is_shift: true,
+            doubles: false,
         };
         let between = bytemuck::cast_slice_mut(workspace);
         let [first, second] = match depth.results() < depth.sources {

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Every step is a weighted sum of contiguous runs. Vertically they are rows, and in NHWC horizontally they are pixels. In NCHW
-//! the band is transposed, so that its columns become such runs; only padding, which is mostly a copy, does without that.
+//! the band is transposed, so that its columns become such runs; only padding and the doubling of each element do without that.
 
 use std::ops::Range;
 
@@ -43,6 +43,8 @@ pub(super) struct Planes<'a> {
     pub channels: usize,
     /// Whether most columns are copies of neighbouring ones.
     pub is_shift: bool,
+    /// Whether the width is upsampled by writing each element twice.
+    pub doubles: bool,
 }
 
 /// The columns of a tile, and the range of their sources.
@@ -62,7 +64,7 @@ struct Destination<'a, S> {
 
 impl Planes<'_> {
     fn transposes(&self) -> bool {
-        self.channels == 1 && !self.is_shift
+        self.channels == 1 && !self.is_shift && !self.doubles
     }
 
     /// The parts of a range of rows that lie in one plane, each with that plane.
@@ -82,7 +84,11 @@ impl Planes<'_> {
         let Self { vertical, horizontal, channels, .. } = *self;
         let (rows, width) = (self.planes * vertical.results(), horizontal.results());
         let widest = if self.transposes() { TRANSPOSED_TILE_ELEMENTS } else { TILE_ELEMENTS } / channels;
-        let tile = balanced_size(width, (widest * width / width.max(horizontal.sources)).max(1), 1);
+        let tile = balanced_size(
+            width,
+            (widest * width / width.max(horizontal.sources)).max(1),
+            1 + usize::from(self.doubles),
+        );
         // Where the height grows, a band's source rows are what is resampled horizontally. Cubic taps add three to them.
         let shrinks = vertical.results() < vertical.sources;
         let band = if shrinks || vertical.is_identity() {
@@ -203,6 +209,9 @@ impl Planes<'_> {
             transpose::<V>(after, Shape::new(results.len(), rows), by_rows);
             return (0..rows).for_each(|row| result_row(row).copy_from(*by_rows.row(row)));
         }
+        if self.doubles {
+            return (0..rows).for_each(|row| double::<V>(source_row(row), result_row(row)));
+        }
         let (run, first_source) = copied;
         let start = run.start.clamp(results.start, results.end);
         let copy = if self.is_shift { start..run.end.clamp(start, results.end) } else { start..start };
@@ -230,6 +239,23 @@ impl Planes<'_> {
             }
         }
     }
+}
+
+/// Writes each element of `from` twice.
+fn double<V: Vector>(from: Span<'_, V::Scalar>, to: SpanMut<'_, V::Scalar>) {
+    V::vectorize(
+        #[inline(always)]
+        move || {
+            for at in At::covering::<V>(from.len()) {
+                let values = V::load(from, at);
+                let ([low, high], first) = (values.interleave(values), 2 * at.index);
+                low.store(to, At::until(first, to.len()));
+                if first + V::LANES < to.len() {
+                    high.store(to, At::until(first + V::LANES, to.len()));
+                }
+            }
+        },
+    );
 }
 
 fn in_scratch<S: Lane>(scratch: &mut Scratch, rows: usize, len: usize) -> Destination<'_, S> {

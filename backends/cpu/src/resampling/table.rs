@@ -97,6 +97,13 @@ impl<'a> Table<'a> {
                 .all(|result| matches!(self.taps(result..result + 1), [Tap { weight: 1.0, .. }]))
     }
 
+    /// Whether it is nearest-neighbour upsampling by 2.
+    pub(super) fn doubles(&self) -> bool {
+        self.results() == 2 * self.sources
+            && self.only_copies()
+            && (0..self.results()).all(|result| self.source_of(result) == result / 2)
+    }
+
     /// The first source of `result`, which must have one.
     #[inline]
     pub(super) fn source_of(&self, result: usize) -> usize {
