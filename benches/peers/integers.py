@@ -111,7 +111,7 @@ def microseconds(call: Call) -> float:
 
 
 def race(layer: Layer) -> tuple[float, float]:
-    """Each one's best median. A session ends before polyop starts, so that its threads no longer spin."""
+    """Each one's best median. ONNX Runtime is closed before polyop starts, or its threads would spin."""
     given, times, results = tensors(layer), defaultdict(list), {}
     for contender in [on_onnx_runtime, on_polyop] * ROUNDS:
         call, results[contender] = contender(layer, given)

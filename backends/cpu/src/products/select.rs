@@ -194,7 +194,7 @@ impl Selection {
                     in_workspace.map_or(0, |weights| weights.len).saturating_mul(accumulator.size_in_bytes());
                 bytes < traffic.max(spare_bytes) && plan.cycles() < WINOGRAD_MARGIN * cycles_of(&direct)
             };
-            // A weight's gradient may happen to be a 3 × 3 convolution too, but keeps the accuracy of the direct one.
+            // A weight's gradient may have the shape of a forward 3 × 3 convolution, but takes only its own, more accurate algorithm.
             let plan = match planning.product.tensors[Role::Out] {
                 _ if winograd == WinogradUse::Never => None,
                 Some(TensorId::Out) => Winograd::new(&planning).map(AnyAlgorithm::from),

@@ -8,7 +8,7 @@
 //!             for each row of the kernel: load its taps, then load each input pixel once and add it to every output that it meets
 //! ```
 //!
-//! A bit mask skips the pixels in the padding. The weight's gradient has the same loops, with the output's gradient in registers and
+//! A bit mask skips the pixels in the padding; a whole strip tests only those at its two ends. The weight's gradient has the same loops, with the output's gradient in registers and
 //! an accumulator for each tap.
 
 mod strip;

@@ -49,6 +49,8 @@ const MAX_FILTERS: usize = 256;
 /// Transformed weights are four times as large as the weights. More than this many kernels would not stay in the LLC, so if few
 /// tasks need them, each transforms a block at a time into its L2.
 const MAX_KERNELS_IN_WORKSPACE: usize = 256 * 256;
+
+/// The filters of a block that a task transforms by itself.
 const FILTERS_TRANSFORMED_TOGETHER: usize = 64;
 
 /// The pixels of the longest row of a strip.

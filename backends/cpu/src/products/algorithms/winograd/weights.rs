@@ -82,7 +82,8 @@ impl WeightLayout {
         self.channels * self.filters.next_multiple_of(self.format.panel_width) + MAX_LANES
     }
 
-    /// The packed elements. Without any weights there is still one, since an empty packed form means a refusal.
+    /// The packed elements. If the tasks transform the weights, that is one unused element: an empty packed form would mean that
+    /// [`Self::pack`] has refused the weights.
     pub(super) fn len(&self) -> usize {
         if self.format.is_transformed {
             (self.groups * GEMMS).saturating_mul(self.matrix_stride())
