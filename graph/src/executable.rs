@@ -53,13 +53,15 @@ fn origin(node: &Node) -> String {
 
 impl Executable {
     pub(crate) fn new(
-        ir: &Ir,
+        mut ir: Ir,
         recorded: &Ir,
         placement: &Placement,
         evaluator: Evaluator<'_>,
     ) -> Result<Self> {
         let Evaluator { registry, config, folded, .. } = evaluator;
-        let (constants, constant_indices) = emit::constants(ir, &ir.nodes);
+        // Each node is freed once it is planned, so that the nodes and the steps are not all in memory at once.
+        let (nodes, ir) = (std::mem::take(&mut ir.nodes), &ir);
+        let (constants, constant_indices) = emit::constants(ir, &nodes);
         let storage = |tensor: usize| match ir.tensors[tensor].source {
             Source::Input(index) => (Storage::Input(index), 0),
             Source::State(index) => (Storage::State(index), 0),
@@ -69,9 +71,9 @@ impl Executable {
         };
         let mut plan = GraphPlan::new(ir.device, Boundary { constants, ..boundary(ir, recorded) });
         let mut lines = Vec::new();
-        for (node, &live_end) in ir.nodes.iter().zip(&placement.live_ends) {
-            let call = emit::placed(ir, node, storage)?;
-            lines.push(format!("{} # {}", emit::describe(&call), origin(node)));
+        for (node, &live_end) in nodes.into_iter().zip(&placement.live_ends) {
+            let call = emit::placed(ir, &node, storage)?;
+            lines.push(format!("{} # {}", emit::describe(&call), origin(&node)));
             plan.push(registry, config, node.name, call, live_end)?;
         }
         Ok(Self { registry, plan, lines, live_bytes: placement.peak_live_bytes, folded })

@@ -156,7 +156,7 @@ impl Recorder {
             Evaluator::new(registry, handle, config.with_spare_workspace(SPARE_WORKSPACE_BYTES)),
         );
         let placement = passes::run(&mut ir, &mut evaluator, &self.skipped)?;
-        Executable::new(&ir, &self.ir, &placement, evaluator)
+        Executable::new(ir, &self.ir, &placement, evaluator)
     }
 }
 

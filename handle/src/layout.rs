@@ -86,7 +86,8 @@ impl Layout {
     }
 
     /// This shape, dense, with dimensions nested as `innermost_first` lists them.
-    fn dense_in_order(mut self, innermost_first: impl Iterator<Item = usize>) -> Self {
+    #[doc(hidden)]
+    pub fn dense_in_order(mut self, innermost_first: impl Iterator<Item = usize>) -> Self {
         let mut stride = 1;
         for dim in innermost_first {
             self.strides[dim] = stride;

@@ -26,15 +26,14 @@ SETTINGS = {
 }
 
 
-def byte_level_tokenizer():
-    """GPT-2's kind, trained on the prompt."""
+def byte_level_tokenizer(text=PROMPT, split=None, use_regex=True):
+    """GPT-2's kind, trained on `text`. `split` comes before GPT-2's own splitting, or in its place."""
     tokenizer, bytes = tokenizers.Tokenizer(tokenizers.models.BPE()), tokenizers.pre_tokenizers.ByteLevel
-    tokenizer.pre_tokenizer, tokenizer.decoder = (
-        bytes(add_prefix_space=False),
-        tokenizers.decoders.ByteLevel(),
-    )
+    steps = [*filter(None, [split]), bytes(add_prefix_space=False, use_regex=use_regex)]
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Sequence(steps)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
     settings = {"vocab_size": 270, "special_tokens": ["<s>", "</s>"], "initial_alphabet": bytes.alphabet()}
-    tokenizer.train_from_iterator([PROMPT], tokenizers.trainers.BpeTrainer(**settings, show_progress=False))
+    tokenizer.train_from_iterator([text], tokenizers.trainers.BpeTrainer(**settings, show_progress=False))
     return tokenizer
 
 
@@ -60,7 +59,14 @@ def as_folder(kind, folder, dtype=torch.bfloat16):
     return folder
 
 
-def as_gguf(model, file, format="F16", extra=None):
+def add_byte_level(writer, tokenizer=TOKENIZER, pre="gpt-2"):
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(pre)
+    writer.add_token_list([tokenizer.id_to_token(it) for it in range(270)])
+    writer.add_token_merges([" ".join(it) for it in json.loads(tokenizer.to_str())["model"]["merges"]])
+
+
+def as_gguf(model, file, format="F16", extra=None, add_tokenizer=add_byte_level):
     """Writes it as llama.cpp's converter would, and leaves the model with the values that the file has."""
     config, kind = model.config, model.config.model_type
     writer, size = gguf.GGUFWriter(file, kind), model.model.layers[0].self_attn.head_dim
@@ -71,11 +77,8 @@ def as_gguf(model, file, format="F16", extra=None):
     writer.add_key_length(size)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_freq_base(base := config.rope_parameters["rope_theta"])
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list([TOKENIZER.id_to_token(it) for it in range(270)])
+    add_tokenizer(writer)
     writer.add_token_types([3, 3] + [1] * 268)
-    writer.add_token_merges([" ".join(it) for it in json.loads(TOKENIZER.to_str())["model"]["merges"]])
     writer.add_eos_token_id(1)
     writer.add_chat_template(TEMPLATE)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[kind.upper()], config.num_hidden_layers)
@@ -117,6 +120,43 @@ def test_the_logits_are_transformers(tmp_path, kind, device):
     # Each of the 15 products in a row rounds its input to 8 bits.
     quantized = as_gguf(model, tmp_path / "q4.gguf", "Q4_0")
     assert logits_error(model, quantized, "--device", device, "--cache", "f16") < 0.05
+
+
+def words_of_llama_3(digits):
+    letters = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+"
+    others = r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    return tokenizers.pre_tokenizers.Split(tokenizers.Regex(f"{letters}|{digits}|{others}"), "isolated")
+
+
+@pytest.mark.parametrize("pre", ["gpt-2", "smollm", "qwen2", "llama-bpe"])
+def test_a_files_text_is_split_as_it_names(tmp_path, pre):
+    text = "IT'S 11111,  (né)\n\n<s>11111 cats"
+    splits = {
+        "gpt-2": (None, True),
+        "smollm": (tokenizers.pre_tokenizers.Digits(individual_digits=True), True),
+        "qwen2": (words_of_llama_3(r"\p{N}"), False),
+        "llama-bpe": (words_of_llama_3(r"\p{N}{1,3}"), False),
+    }
+    tokenizer = byte_level_tokenizer(text, *splits[pre])
+    file = as_gguf(
+        seeded("qwen2"), tmp_path / "m.gguf", add_tokenizer=lambda it: add_byte_level(it, tokenizer, pre)
+    )
+    assert result("generate", text, "--model", file, "--tokens", 1)["prompt"] == tokenizer.encode(text).ids
+
+
+def test_sentence_piece_merges_by_score_and_falls_back_to_bytes(tmp_path):
+    pieces = ["at", "ca", "▁c", "▁cat", "ts", "▁a", "▁", "a", "c", "s", "t", "z"]
+    tokens = ["<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *pieces]
+
+    def add_tokenizer(writer):
+        writer.add_tokenizer_model("llama")
+        writer.add_token_list(tokens)
+        writer.add_token_scores([-float(rank) for rank in range(270)])
+        writer.add_bos_token_id(0)
+
+    file = as_gguf(seeded("qwen2"), tmp_path / "m.gguf", add_tokenizer=add_tokenizer)
+    prompt = result("generate", "cats é", "--model", file, "--tokens", 1)["prompt"]
+    assert [tokens[it] for it in prompt] == ["<s>", "▁cat", "s", "▁", "<0xC3>", "<0xA9>"]
 
 
 def test_a_conversation_follows_the_template_and_keeps_its_cache(tmp_path):

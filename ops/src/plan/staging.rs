@@ -34,10 +34,14 @@ impl Planner<'_> {
             let requests = shown[position].operands().iter().zip(answered[position].operands());
             for (operand, (shown, answered)) in arguments[position].operands_mut().iter_mut().zip(requests) {
                 let wanted = Operand { required: answered.required, ..*shown }.as_required();
+                ensure!(
+                    !operand.is_present() || answered.can_be_staged(),
+                    operand.name,
+                    "can't be staged in a layout that is not dense or has another shape"
+                );
                 if wanted == operand.spec || !operand.is_present() {
                     continue;
                 }
-                ensure!(wanted.shape() == operand.shape(), operand.name, "can't be staged as {wanted}");
                 ensure!(
                     schema != Copy::schema(),
                     operand.name,

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use polyop_handle::{DType, Layout, Memory, RawTensor, TensorSpec};
 
-use super::Scalar;
+use super::{Scalar, requirements::Requirement};
 
 /// Where an operand will be found at each call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct Operand {
     pub(crate) name: &'static str,
     pub(crate) spec: TensorSpec,
     /// What an implementation wants in place of `spec`.
-    pub(crate) required: Option<(DType, Layout)>,
+    pub(crate) required: Option<Requirement>,
     pub(crate) place: Place,
     /// What was passed in the place of the tensor, if that is a number.
     pub(crate) number: Option<Scalar>,

@@ -1,15 +1,40 @@
 //! How a kernel asks for the dtypes and layouts that it takes.
 
-use polyop_handle::{DType, Layout, TensorSpec};
+use polyop_handle::{DType, Layout, MAX_RANK, TensorSpec};
 
 use super::Operand;
+
+/// What a kernel has asked for. A graph holds thousands of operands, so this does not repeat the shape or spell out the strides.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Requirement {
+    dtype: DType,
+    layout: RequiredLayout,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum RequiredLayout {
+    /// The one that the operand has.
+    Own,
+    /// The dense one with its dimensions nested in this order, innermost first.
+    Dense([u8; MAX_RANK]),
+    /// One that is not dense, or has another shape.
+    Impossible,
+}
 
 /// For [`Operator::make`](crate::Operator::make): what the kernel needs. An operand that differs is staged through
 /// the workspace by the back end's `copy`, before the kernel if it is read and after it if it is written.
 impl Operand {
     /// Asks for a dense layout of the same shape, and a dtype to which the elements are converted.
     pub fn require(&mut self, dtype: DType, layout: Layout) {
-        self.required = Some((dtype, layout));
+        let layout = if layout == *self.layout() {
+            RequiredLayout::Own
+        } else if layout.is_dense() && layout.shape() == self.shape() {
+            let mut innermost_first = layout.outermost_first().rev();
+            RequiredLayout::Dense(std::array::from_fn(|_| innermost_first.next().unwrap_or(0) as u8))
+        } else {
+            RequiredLayout::Impossible
+        };
+        self.required = Some(Requirement { dtype, layout });
     }
 
     /// Asks for a dense layout of the same shape.
@@ -19,11 +44,10 @@ impl Operand {
 
     /// Asks for a dtype, in the layout that was required already or else in the dense one.
     pub fn require_dtype(&mut self, dtype: DType) {
-        self.require(
-            dtype,
-            self.required
-                .map_or(if self.is_dense() { *self.layout() } else { self.to_dense() }, |(_, layout)| layout),
-        );
+        match &mut self.required {
+            Some(required) => required.dtype = dtype,
+            None => self.require(dtype, if self.is_dense() { *self.layout() } else { self.to_dense() }),
+        }
     }
 
     /// Asks for one dense layout for tensors of one shape: that of the first that has any. Gives it.
@@ -52,12 +76,20 @@ impl Operand {
 
     /// What the kernel will get.
     pub fn as_required(&self) -> TensorSpec {
-        match self.required {
-            Some((dtype, layout)) if (dtype, layout) != (self.dtype(), *self.layout()) => {
-                self.with_dtype(dtype).with_layout(layout).with_constant(false)
+        let Some(Requirement { dtype, layout }) = self.required else { return self.spec };
+        let layout = match layout {
+            RequiredLayout::Dense(order) => {
+                self.dense_in_order(order[..self.rank()].iter().map(|&dim| dim.into()))
             }
-            _ => self.spec,
-        }
+            RequiredLayout::Own | RequiredLayout::Impossible => *self.layout(),
+        };
+        let is_staged = (dtype, layout) != (self.dtype(), *self.layout());
+        if is_staged { self.with_dtype(dtype).with_layout(layout).with_constant(false) } else { self.spec }
+    }
+
+    /// Whether what was asked for can be given.
+    pub(crate) fn can_be_staged(&self) -> bool {
+        !matches!(self.required, Some(Requirement { layout: RequiredLayout::Impossible, .. }))
     }
 
     /// Asks for the contiguous layout.

@@ -4,7 +4,7 @@ use anyhow::{Error, Result};
 use clap::Parser;
 use polyop::{DType, Device, Invoke, Tensor, Transfer, ops::Linear};
 use polyop_models::{bert::Bert, hub, weights::Weights};
-use tokenizers::{Encoding, PaddingParams, Tokenizer, TruncationParams};
+use tokenizers::{EncodeOptions, PaddingParams, TruncationParams};
 
 /// Embeds sentences with a BERT model, and prints the cosine similarity of each pair.
 #[derive(Parser)]
@@ -27,21 +27,22 @@ fn main() -> Result<()> {
     let Options { sentences, model, device, json } = Options::parse();
     let weights = Weights::load(&hub::file(&model, "model.safetensors")?)?;
     let network = Bert::new(&hub::json(&model, "config.json")?, weights, device)?;
-    let mut tokenizer =
-        Tokenizer::from_file(hub::file(&model, "tokenizer.json")?).map_err(Error::from_boxed)?;
-    let truncation = TruncationParams { max_length: network.max_tokens(), ..Default::default() };
-    tokenizer
-        .with_padding(Some(PaddingParams::default()))
-        .with_truncation(Some(truncation))
-        .map_err(Error::from_boxed)?;
+    let tokenizer = tokenizers::from_file(hub::file(&model, "tokenizer.json")?).map_err(Error::from_boxed)?;
+    let mut truncation = TruncationParams::default();
+    truncation.max_length = network.max_tokens();
+    let options = EncodeOptions::default().with_padding(PaddingParams::default()).with_truncation(truncation);
+    let encodings = tokenizer.encode(sentences.clone(), &options).wait().map_err(Error::from_boxed)?;
 
-    let encodings = tokenizer.encode_batch(sentences.clone(), true).map_err(Error::from_boxed)?;
-    let batch = |field: fn(&Encoding) -> &[u32]| {
-        let values = encodings.iter().flat_map(field).map(|&value| i64::from(value));
-        Tensor::from_vec(values.collect(), &[encodings.len(), encodings[0].len()])?.to(device)
-    };
-    let embeddings = network
-        .embed(&batch(Encoding::get_ids)?, &batch(Encoding::get_attention_mask)?.cast(DType::Bool)?)?;
+    let shape = [encodings.len(), encodings[0].len()];
+    let tokens = encodings.iter().flat_map(|encoding| encoding.ids()).map(|&token| i64::from(token));
+    // A sentence that needed no padding has no mask.
+    let is_token = encodings
+        .iter()
+        .flat_map(|encoding| encoding.attention_mask().map_or(vec![1; shape[1]], <[u8]>::to_vec));
+    let embeddings = network.embed(
+        &Tensor::from_vec(tokens.collect(), &shape)?.to(device)?,
+        &Tensor::from_vec(is_token.collect(), &shape)?.cast(DType::Bool)?.to(device)?,
+    )?;
 
     if json {
         let values = embeddings.to_vec::<f32>()?;

@@ -12,6 +12,7 @@ use polyop::{DType, Device, Invoke, Tensor, Transfer, ops::Sample};
 use polyop_models::llama::{Llama, Message, Model, Text};
 use safetensors::tensor::TensorView;
 use serde_json::json;
+use tokenizers::DecodeOptions;
 
 /// Continues a text or holds a conversation, with a Llama, Qwen 2 or Qwen 3 model.
 #[derive(Parser)]
@@ -97,8 +98,8 @@ impl<'a> Generator<'a> {
     /// Continues `prompt` by up to `most` tokens, and prints them as they come. Gives their text.
     fn reply(&mut self, text: &Text, prompt: &[u32], most: usize) -> Result<String> {
         let unread = self.network.rewind_to(prompt);
-        let (mut new, mut times, mut stream) = (Vec::new(), Vec::new(), text.tokenizer.decode_stream(true));
-        let mut reply = String::new();
+        let mut stream = text.tokenizer.decode_stream(Vec::new(), DecodeOptions::default());
+        let (mut new, mut times, mut reply) = (Vec::new(), Vec::new(), String::new());
         loop {
             let (token, seconds) = self.next(new.last().map_or(unread, std::slice::from_ref))?;
             new.push(token);
@@ -106,7 +107,7 @@ impl<'a> Generator<'a> {
             if text.end_tokens.contains(&token) {
                 break;
             }
-            let piece = stream.step(token).map_err(Error::from_boxed)?.unwrap_or_default();
+            let piece = stream.step(&[token]).map_err(Error::from_boxed)?.unwrap_or_default();
             if !self.options.json {
                 write!(io::stdout(), "{piece}").and_then(|()| io::stdout().flush())?;
             }

@@ -208,6 +208,9 @@ impl Llama {
         );
         let step = Step { tokens: tokens.len(), scores_all };
         if !self.graphs.contains_key(&step) {
+            // Other lengths seldom come twice, and a conversation would pile up their graphs.
+            let recurring = [1, self.max_step()];
+            self.graphs.retain(|old, _| recurring.contains(&old.tokens));
             self.graphs.insert(step, self.record(step)?);
         }
         let (start, count) = (self.sequence.len() as i64, tokens.len() as i64);

@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result};
 use gguf_rs_lib::format::{Metadata, MetadataValue};
 use minijinja::{Environment, ErrorKind, context, syntax::SyntaxConfig};
 use serde_json::Value;
-use tokenizers::Tokenizer;
+use tokenizers::{EncodeOptions, Tokenizer};
 
 use super::gguf_tokenizer::{CONTROL, array, tokenizer};
 use crate::hub;
@@ -87,7 +87,7 @@ impl Text {
             settings[name].as_str().or(settings[name]["content"].as_str()).unwrap_or_default().into()
         };
         Ok(Self {
-            tokenizer: Tokenizer::from_file(hub::file(model, "tokenizer.json")?)
+            tokenizer: tokenizers::from_file(hub::file(model, "tokenizer.json")?)
                 .map_err(Error::from_boxed)?,
             end_tokens: end_tokens.collect(),
             first_token: None,
@@ -98,8 +98,9 @@ impl Text {
     }
 
     fn encode(&self, text: &str, is_plain: bool) -> Result<Vec<u32>> {
-        let encoded = self.tokenizer.encode(text, is_plain).map_err(Error::from_boxed)?;
-        Ok(self.first_token.filter(|_| is_plain).iter().chain(encoded.get_ids()).copied().collect())
+        let options = EncodeOptions::default().with_add_special_tokens(is_plain);
+        let encoded = self.tokenizer.encode(text, &options).wait().map_err(Error::from_boxed)?;
+        Ok(self.first_token.filter(|_| is_plain).iter().chain(encoded[0].ids()).copied().collect())
     }
 
     /// The tokens of a text that is to be continued.
