@@ -62,7 +62,7 @@ def as_folder(kind, folder, dtype=torch.bfloat16):
 def add_byte_level(writer, tokenizer=TOKENIZER, pre="gpt-2"):
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(pre)
-    writer.add_token_list([tokenizer.id_to_token(it) for it in range(270)])
+    writer.add_token_list([tokenizer.id_to_token(it) or f"<unused{it}>" for it in range(270)])
     writer.add_token_merges([" ".join(it) for it in json.loads(tokenizer.to_str())["model"]["merges"]])
 
 
