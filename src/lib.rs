@@ -43,10 +43,13 @@ pub mod cuda {
     };
 }
 
-/// A device, buffers and an encoder that are shared with a wgpu program. `docs/gpus.md` has the rules.
+/// A device, buffers and an encoder that are shared with a wgpu program, and the functions that a web page awaits. `docs/gpus.md` and
+/// `docs/web.md` have the rules.
 #[cfg(feature = "wgpu")]
 pub mod wgpu {
-    pub use polyop_wgpu::{Recorder, attach, buffer_of, flush, tensor_over};
+    pub use polyop_wgpu::{Recorder, attach, buffer_of, flush, open, synchronize, tensor_over};
+
+    pub use crate::transfer::download;
 }
 
 /// How a [`Tensor`] holds its memory, for code that is generic over that, or that brings memory of its own.

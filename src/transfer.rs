@@ -51,6 +51,22 @@ pub fn synchronize(device: Device) -> Result<()> {
     with_default_handle(|handle| registry().synchronize(handle, device))
 }
 
+/// A dense copy on the CPU, as [`Transfer::to`] gives it, for a page that must not block. Outside a browser it blocks.
+///
+/// # Errors
+/// As [`Transfer::to`].
+#[cfg(feature = "wgpu")]
+pub async fn download<S>(tensor: &Tensor<S>) -> Result<Tensor> {
+    if !matches!(tensor.device(), Device::Wgpu(_)) || tensor.is_empty() {
+        return tensor.to(Device::Cpu);
+    }
+    let rearranged = (!tensor.is_dense()).then(|| tensor.to(tensor.device())).transpose()?;
+    let dense = rearranged.as_ref().map_or(tensor.view(), Tensor::view);
+    let mut copy = Tensor::zeros_with_layout(dense.dtype(), *dense.layout())?;
+    polyop_wgpu::download(dense, copy.as_mut_bytes()?).await?;
+    Ok(copy)
+}
+
 /// Copies of a tensor on another device, or in another dtype or layout.
 pub trait Transfer: sealed::Sealed {
     /// A dense copy on `device` that keeps the order of the strides.

@@ -8,8 +8,7 @@ use crate::{
     draw::Draw,
     family,
     generator::{Family, Work},
-    guarded::Placement,
-    pages::Side,
+    guarded::{HAS_GUARD_PAGES, Placement, Side},
     tensors::Tensors,
 };
 
@@ -82,9 +81,8 @@ impl Case {
     /// The case's tensors, with its inputs filled in.
     pub fn tensors(&self, registry: &Registry) -> Result<Tensors> {
         let mut draw = self.draw("placement");
-        // Miri has no `mprotect`.
         let has_pages =
-            self.hostile && self.problem.device() == Device::Cpu && draw.chance(0.4) && !cfg!(miri);
+            self.hostile && self.problem.device() == Device::Cpu && draw.chance(0.4) && HAS_GUARD_PAGES;
         let place = || match has_pages {
             true => Placement::Against(draw.pick(&[Side::Before, Side::After, Side::After])),
             // A vector load must not count on more alignment than an element's.

@@ -3,13 +3,21 @@
 use polyop_handle::{DType, Device, Handle, Layout, Result, Tensor, TensorSpec, View, ViewMut};
 use polyop_ops::Registry;
 
-use crate::pages::{self, Side};
-
 /// On each side of a tensor: more than a vector, and keeps the tensor on a cache line.
 const GUARD_BYTES: usize = 128;
 
 /// A NaN in every float dtype.
 const UNTOUCHED: u8 = 0xff;
+
+/// Neither Miri nor WebAssembly can protect a page.
+pub(crate) const HAS_GUARD_PAGES: bool = cfg!(not(any(miri, target_arch = "wasm32")));
+
+/// The side of the bytes that touches a guard page.
+#[derive(Clone, Copy)]
+pub(crate) enum Side {
+    Before,
+    After,
+}
 
 /// Where a tensor lies.
 #[derive(Clone, Copy)]
@@ -18,6 +26,13 @@ pub(crate) enum Placement {
     Skewed(usize),
     /// Right against a guard page, which catches stray reads too.
     Against(Side),
+}
+
+/// A copy of `bytes` on `device`.
+pub(crate) fn copy_on(registry: &Registry, bytes: &Tensor, device: Device) -> Result<Tensor> {
+    let handle = Handle::new();
+    let mut copy = registry.allocate_for_writing(&handle, &bytes.with_device(device))?;
+    registry.transfer(&handle, bytes.view(), copy.view_mut()).map(|()| copy)
 }
 
 pub(crate) struct Guarded {
@@ -31,7 +46,10 @@ impl Guarded {
         let len = spec.extent_in_bytes().len() + usize::from(!spec.is_aligned());
         let mut bytes = match placement {
             Placement::Skewed(_) => Tensor::zeros(DType::U8, &[len + 2 * GUARD_BYTES])?,
-            Placement::Against(side) => pages::bytes(len, side)?,
+            #[cfg(not(target_arch = "wasm32"))]
+            Placement::Against(side) => crate::pages::bytes(len, side)?,
+            #[cfg(target_arch = "wasm32")]
+            Placement::Against(_) => unreachable!("there are no guard pages"),
         };
         bytes.as_mut_slice()?.fill(UNTOUCHED);
         Ok(Self { spec, placement, bytes })
@@ -55,10 +73,7 @@ impl Guarded {
 
     /// The same bytes on `device`.
     pub(crate) fn moved(&self, registry: &Registry, device: Device) -> Result<Self> {
-        let handle = Handle::new();
-        let mut bytes = registry.allocate_for_writing(&handle, &self.bytes.with_device(device))?;
-        registry.transfer(&handle, self.bytes.view(), bytes.view_mut())?;
-        Ok(Self { bytes, ..*self })
+        Ok(Self { bytes: copy_on(registry, &self.bytes, device)?, ..*self })
     }
 
     pub(crate) fn view(&self) -> Result<View<'_>> {

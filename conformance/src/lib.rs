@@ -11,6 +11,7 @@ mod family;
 mod generate;
 mod generator;
 mod guarded;
+#[cfg(not(target_arch = "wasm32"))]
 mod pages;
 mod tensors;
 mod tolerance;

@@ -3,12 +3,7 @@
 use polyop_handle::{Buffer, DType, Device, Error, Layout, Result, Tensor};
 use region::{Allocation, Protection};
 
-/// The side of the bytes that touches the guard page.
-#[derive(Clone, Copy)]
-pub(crate) enum Side {
-    Before,
-    After,
-}
+use crate::guarded::Side;
 
 struct Pages {
     allocation: Allocation,

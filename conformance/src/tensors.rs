@@ -161,6 +161,25 @@ impl Tensors {
         self.with_values(registry, |values| registry.call(schema, handle, config, values))
     }
 
+    /// As [`Self::call`], with the bytes brought back from a GPU by `download`.
+    pub(crate) async fn call_async(
+        &mut self,
+        registry: &Registry,
+        config: &Config,
+        download: impl AsyncFn(&Tensor) -> Result<Tensor>,
+    ) -> Result<()> {
+        let (schema, device) = (self.problem.schema(), self.problem.device());
+        if device == Device::Cpu {
+            return self.call(registry, &Handle::new(), config);
+        }
+        let mut there = self.moved(registry, device)?;
+        there.lend(registry, |values| registry.call(schema, &Handle::new(), config, values))?;
+        for (here, there) in self.all.iter_mut().flatten().zip(there.all.iter().flatten()) {
+            here.bytes = download(&there.bytes).await?;
+        }
+        Ok(())
+    }
+
     /// A copy of these tensors after the reference has run on it.
     pub fn after_reference(&self, registry: &Registry) -> Result<Self> {
         let mut copy = Self { problem: self.problem.clone().with_device(Device::Cpu), ..self.duplicate()? };

@@ -1,10 +1,11 @@
 //! Runs a case on implementations, and compares their results with the reference's.
 
-use polyop_handle::{Config, DType, Device, Error, ErrorKind, Handle, Isa, Result, check_room};
+use polyop_handle::{Config, DType, Device, Error, ErrorKind, Isa, Result, Tensor, check_room};
 use polyop_ops::{Registry, Schema};
 
 use crate::{
     case::Case,
+    guarded::copy_on,
     tensors::Tensors,
     tolerance::{Tolerance, epsilon, rounding, smallest},
 };
@@ -34,6 +35,16 @@ pub fn configs(registry: &Registry, schema: &Schema, device: Device, isa_levels:
 impl Case {
     /// Runs the case under each of `configs`, and gives how many ran: an implementation above index 0 may decline.
     pub fn verify(&self, registry: &Registry, configs: &[Config]) -> Result<usize, Failure> {
+        pollster::block_on(self.verify_async(registry, configs, async |bytes| copy_on(registry, bytes, Device::Cpu)))
+    }
+
+    /// As [`Self::verify`], for a web page. `download` copies a tensor from the GPU to the host, as `polyop::wgpu::download` does.
+    pub async fn verify_async(
+        &self,
+        registry: &Registry,
+        configs: &[Config],
+        download: impl AsyncFn(&Tensor) -> Result<Tensor>,
+    ) -> Result<usize, Failure> {
         let fail = |fault: String| Failure { fault, replay: self.to_string() };
         let inputs = self.tensors(registry).map_err(|error| fail(error.to_string()))?;
         let expected = Expected::new(self, registry, &inputs)
@@ -41,9 +52,9 @@ impl Case {
         let mut runs = 0;
         for config in configs {
             let index = config.implementation().unwrap_or_default();
-            let run = || {
+            let run = async {
                 let mut actual = inputs.duplicate()?;
-                actual.call(registry, &Handle::new(), config)?;
+                actual.call_async(registry, config, &download).await?;
                 if let Some(name) = actual.first_disturbed(&inputs)? {
                     return Err(Error::invalid(name, "was written where it must not be"));
                 }
@@ -54,7 +65,7 @@ impl Case {
                     )
                 })
             };
-            match run() {
+            match run.await {
                 Ok(()) => runs += 1,
                 Err(error) if error.kind() == ErrorKind::Unsupported && index != 0 => {}
                 Err(error) => {

@@ -85,7 +85,7 @@ impl<'a> Evaluator<'a> {
                 plan.push(self.registry, self.config, name, call, 0)?;
                 let values = Arc::new(self.run(&plan)?);
                 // Any graph may read them on any stream, as soon as they are shared.
-                self.registry.synchronize(self.handle, ir.device)?;
+                self.registry.publish(self.handle, ir.device)?;
                 share(recipe, &values);
                 values
             }

@@ -1,11 +1,11 @@
 //! How an implementation is chosen.
 
-use std::{fmt, str::FromStr};
+use std::{cmp::Ordering, fmt, str::FromStr};
 
 use crate::error::{Error, Result};
 
 /// A level of CPU vector instructions, ordered by width.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Isa {
     /// Plain Rust, for any CPU.
@@ -16,17 +16,33 @@ pub enum Isa {
     Avx2,
     /// AVX-512 F, BW, DQ and VL, as on Skylake Xeons, Zen 4 and later.
     Avx512,
+    /// WebAssembly's 128-bit SIMD. It has no FMA, and ranks just above the fallback.
+    Simd128,
 }
 
 impl Isa {
     /// Every level, lowest first, whether or not this machine has it.
-    pub const ALL: &[Self] = &[Self::Fallback, Self::Neon, Self::Avx2, Self::Avx512];
+    pub const ALL: &[Self] = &[Self::Fallback, Self::Simd128, Self::Neon, Self::Avx2, Self::Avx512];
+}
+
+impl Ord for Isa {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let rank = |isa| Self::ALL.iter().position(|level| level == isa);
+        rank(self).cmp(&rank(other))
+    }
+}
+
+impl PartialOrd for Isa {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl fmt::Display for Isa {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Fallback => "fallback",
+            Self::Simd128 => "simd128",
             Self::Neon => "neon",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
@@ -41,7 +57,7 @@ impl FromStr for Isa {
         Self::ALL.iter().copied().find(|isa| isa.to_string().eq_ignore_ascii_case(text)).ok_or_else(|| {
             Error::invalid(
                 "ISA level",
-                format_args!("is `{text}`, but must be fallback, neon, avx2 or avx512"),
+                format_args!("is `{text}`, but must be fallback, simd128, neon, avx2 or avx512"),
             )
         })
     }

@@ -12,8 +12,12 @@ use crate::{ensure, error::Result};
 /// The most dimensions that a tensor can have.
 pub const MAX_RANK: usize = 8;
 
-/// The most elements that a layout may hold or span. The margin keeps byte offsets, and sums of a few, in an `isize`.
-const MAX_ELEMENTS: usize = isize::MAX as usize >> 6;
+/// The longest stride whose bytes, and sums of a few such, surely fit an `isize`.
+const SHORT_STRIDE: usize = isize::MAX as usize >> 6;
+
+/// The most elements that a layout may hold or span. With 64 bits, no count of bytes can overflow. With 32 bits such a margin would
+/// leave only 2²⁵ elements, so there [`TensorSpec`](crate::TensorSpec)'s counts of bytes saturate, at more than can be allocated.
+const MAX_ELEMENTS: usize = if usize::BITS > 32 { SHORT_STRIDE } else { isize::MAX as usize >> 1 };
 
 /// A shape, and for each dimension the distance in elements between neighbours.
 ///
@@ -46,8 +50,8 @@ impl Layout {
             "{strides:?} reach beyond any memory for the shape {shape:?}"
         );
         // A stride that is never taken may be anything, but sums of strides must not overflow.
-        for (kept, &stride) in layout.strides.iter_mut().zip(strides) {
-            *kept = if stride.unsigned_abs() <= MAX_ELEMENTS { stride } else { 0 };
+        for ((kept, &stride), &size) in layout.strides.iter_mut().zip(strides).zip(shape) {
+            *kept = if size > 1 || stride.unsigned_abs() <= SHORT_STRIDE { stride } else { 0 };
         }
         Ok(layout.with_dense_flag())
     }

@@ -91,7 +91,7 @@ impl TensorSpec {
 
     /// The bytes of all elements, not counting gaps between them.
     pub fn size_in_bytes(&self) -> usize {
-        self.len() * self.dtype.size_in_bytes()
+        self.len().saturating_mul(self.dtype.size_in_bytes())
     }
 
     /// [`Layout::extent`] in bytes.
@@ -99,7 +99,7 @@ impl TensorSpec {
     pub fn extent_in_bytes(&self) -> std::ops::Range<isize> {
         let extent = self.extent();
         let size = self.dtype.size_in_bytes() as isize;
-        extent.start * size..extent.end * size
+        extent.start.saturating_mul(size)..extent.end.saturating_mul(size)
     }
 }
 

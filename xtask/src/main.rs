@@ -3,6 +3,7 @@
 mod arm;
 mod bench;
 mod conda;
+mod cross;
 mod dist;
 mod fuzz;
 mod generate;
@@ -11,6 +12,7 @@ mod lint;
 mod python;
 mod soundness;
 mod test;
+mod web;
 
 use std::{
     fs,
@@ -23,6 +25,7 @@ use anyhow::{Context, Result, bail, ensure};
 const USAGE: &str = "usage: cargo xtask COMMAND
   test           the Rust tests of the CPU, CUDA (emulated) and wgpu back ends
   test --all     those, and the tests of Python, C, NVRTC and the example models; it installs PyTorch
+  test-web       conformance on both devices in headless Chromium, and the page of examples/web
   test-large     tensors of more than 2^31 elements, in 12 GB of memory
   test-stress    eight threads for a minute, on the CPU and on wgpu
   test-models    stock models under torch.compile, against eager PyTorch
@@ -47,6 +50,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
                  the 8-bit layers of three networks beside ONNX Runtime
   bench --cliffs [--seed N] [--problems N] [--match TEXT]
                  a sweep for problems on which polyop takes twice PyTorch's time
+  web            the page of examples/web, in target/web
   dist           the program, the wheel and a script, for a GPU's machine that has no cargo";
 
 fn root() -> PathBuf {
@@ -89,6 +93,8 @@ fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test::library(),
         ["test", "--all"] => test::all(),
+        ["test-web"] => web::test(),
+        ["web"] => web::build(),
         ["test-arm"] => arm::test(),
         ["test-large"] => test::long("large"),
         ["test-stress"] => test::long("stress"),

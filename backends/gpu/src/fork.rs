@@ -24,7 +24,8 @@ impl ForkGuard {
 
     /// Comes before any use of the driver, or of a lock around it. The first use makes the driver this process's.
     pub fn check(&self) -> Result<()> {
-        if self.process.load(Relaxed) == NOT_STARTED {
+        // Only Unix forks, and a browser has no process ids.
+if cfg!(unix) && self.process.load(Relaxed) == NOT_STARTED {
             self.process.store(std::process::id(), Relaxed);
         }
         if self.is_inherited() {

@@ -1,21 +1,49 @@
 //! The adapters of this machine. wgpu starts when they are first asked for, and not before.
 
-use once_cell::sync::Lazy;
+use once_cell::sync::OnceCell;
 use polyop_gpu::ForkGuard;
 use polyop_handle::{Error, ErrorKind, Result};
 use wgpu::{Adapter, Backend, DeviceType, Features, Limits};
 
+use crate::waiting::{IN_BROWSER, block_on};
+
 pub(crate) static FORK_GUARD: ForkGuard = ForkGuard::new("wgpu");
 
-/// Real GPUs first, and software last; or why there are none.
+static ADAPTERS: OnceCell<Vec<Adapter>> = OnceCell::new();
+
+/// As [`discover`], but it blocks the first time.
 pub(crate) fn all() -> Result<&'static [Adapter]> {
     FORK_GUARD.check()?;
-    static ADAPTERS: Lazy<Vec<Adapter>> = Lazy::new(|| {
+    at_least_one(ADAPTERS.get_or_try_init(|| block_on("open", async { Ok(enumerate().await) }))?)
+}
+
+/// The adapters, or why there are none.
+pub(crate) async fn discover() -> Result<&'static [Adapter]> {
+    if IN_BROWSER && ADAPTERS.get().is_none() {
+        _ = ADAPTERS.set(enumerate().await);
+    }
+    all()
+}
+
+fn at_least_one(adapters: &[Adapter]) -> Result<&[Adapter]> {
+    let complaint = match IN_BROWSER {
+        true => "found no adapter: this browser does not offer WebGPU",
+        false => "found no adapter: install a Vulkan driver, or Mesa's lavapipe for one in software",
+    };
+    Some(adapters).filter(|adapters| !adapters.is_empty()).ok_or_else(|| Error::unsupported("wgpu", complaint))
+}
+
+/// Real GPUs first, and software last.
+async fn enumerate() -> Vec<Adapter> {
+        // wgpu would panic for want of any back end.
+        if IN_BROWSER && !wgpu::util::is_browser_webgpu_supported().await {
+            return Vec::new();
+        }
         let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
         // A debug build would load the validation layers, and have every shader compiled unoptimized.
         descriptor.flags = wgpu::InstanceFlags::empty();
         let instance = wgpu::Instance::new(descriptor.with_env());
-        let mut adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+        let mut adapters = instance.enumerate_adapters(wgpu::Backends::PRIMARY).await;
         adapters.retain(|adapter| lacking(&adapter.limits()).is_none());
         let order = [
             DeviceType::DiscreteGpu,
@@ -30,14 +58,6 @@ pub(crate) fn all() -> Result<&'static [Adapter]> {
             (order.iter().position(|&it| it == info.device_type), info.backend == Backend::Dx12)
         });
         adapters
-    });
-    let none = || {
-        Error::unsupported(
-            "wgpu",
-            "found no adapter: install a Vulkan driver, or Mesa's lavapipe for one in software",
-        )
-    };
-    Some(&ADAPTERS[..]).filter(|adapters| !adapters.is_empty()).ok_or_else(none)
 }
 
 /// The first limit that is below what the kernels need, which is within WebGPU's defaults.
@@ -56,11 +76,17 @@ pub(crate) fn lacking(limits: &Limits) -> Option<&'static str> {
     )
 }
 
+/// Those of `features` that shaders use. In a browser they use none: its uniformity analysis can't follow the reductions that use
+/// subgroups, and the adapter that the tests have there lacks f16.
+pub(crate) fn used(features: Features) -> Features {
+    if IN_BROWSER { Features::empty() } else { features & (Features::SHADER_F16 | Features::SUBGROUP) }
+}
+
 /// The features and limits that polyop asks of an adapter.
 fn wanted(adapter: &Adapter) -> (Features, Limits) {
     match std::env::var_os("POLYOP_WGPU_BASELINE").is_some_and(|value| !value.is_empty() && value != "0") {
         true => (Features::empty(), Limits::defaults().or_worse_values_from(&adapter.limits())),
-        false => (adapter.features() & (Features::SHADER_F16 | Features::SUBGROUP), adapter.limits()),
+        false => (used(adapter.features()), adapter.limits()),
     }
 }
 
@@ -73,10 +99,12 @@ pub(crate) fn describe(adapter: &Adapter) -> String {
     ];
     let traits: String = traits.into_iter().filter_map(|(has, name)| has.then_some(name)).collect();
     let mebibytes = limits.max_storage_buffer_binding_size >> 20;
-    format!("{} on {:?}{traits}, tensors up to {mebibytes} MiB", info.name, info.backend)
+    // A browser may keep the name to itself.
+    let name = if info.name.is_empty() { "a GPU" } else { &info.name };
+    format!("{name} on {:?}{traits}, tensors up to {mebibytes} MiB", info.backend)
 }
 
-pub(crate) fn open(adapter: &Adapter) -> Result<(wgpu::Device, wgpu::Queue)> {
+pub(crate) async fn open(adapter: &Adapter) -> Result<(wgpu::Device, wgpu::Queue)> {
     let (required_features, required_limits) = wanted(adapter);
     let descriptor = wgpu::DeviceDescriptor {
         label: Some("polyop"),
@@ -84,7 +112,7 @@ pub(crate) fn open(adapter: &Adapter) -> Result<(wgpu::Device, wgpu::Queue)> {
         required_limits,
         ..Default::default()
     };
-    pollster::block_on(adapter.request_device(&descriptor)).map_err(|error| {
+    adapter.request_device(&descriptor).await.map_err(|error| {
         Error::new(
             ErrorKind::Device,
             "wgpu",

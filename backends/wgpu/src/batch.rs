@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use futures_channel::oneshot;
 use polyop_handle::{Error, Result, Stream};
 
 use crate::{
@@ -15,6 +16,7 @@ use crate::{
     context::{Context, lock},
     pipeline::Pipeline,
     staging::Staging,
+    waiting::IN_BROWSER,
 };
 
 /// The default stream is submitted when it has this many commands, so that the GPU does not idle through a long model.
@@ -155,11 +157,16 @@ impl Batch {
 }
 
 /// Submits the default stream, and waits for all work on the device.
-pub(crate) fn finish(context: &Context) -> Result<()> {
+pub(crate) async fn finish(context: &Context) -> Result<()> {
     lock(&context.batch).submit(context)?;
-    // wgpu panics if the device is lost while it waits.
-    match catch_unwind(AssertUnwindSafe(|| context.device.poll(wgpu::PollType::wait_indefinitely()))) {
-        Ok(Ok(_)) => context.check(),
-        _ => Err(context.lose()),
-    }
+    let is_done = if IN_BROWSER {
+        let (sender, receiver) = oneshot::channel();
+        context.queue.on_submitted_work_done(move || _ = sender.send(()));
+        receiver.await.is_ok()
+    } else {
+        // wgpu panics if the device is lost while it waits.
+        let wait = || context.device.poll(wgpu::PollType::wait_indefinitely());
+        matches!(catch_unwind(AssertUnwindSafe(wait)), Ok(Ok(_)))
+    };
+    if is_done { context.check_all_work().await } else { Err(context.lose()) }
 }

@@ -1,21 +1,21 @@
 //! The devices that are open, each with its pipelines and its unsubmitted work. They stay open until the process ends.
 
 use std::{
-    collections::HashMap,
-    pin::pin,
+    collections::{HashMap, VecDeque},
     sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock},
-    task::{self, Poll, Waker},
+    task::Poll,
 };
 
 use once_cell::sync::OnceCell;
 use polyop_gpu::{Machine, kernel::MAX_TENSORS};
 use polyop_handle::{Device, Error, ErrorKind, Result};
-use wgpu::ErrorFilter;
 
 use crate::{
     adapters::{self, FORK_GUARD},
     batch::Batch,
     pipeline::{Pipeline, PipelineKey},
+    scopes::{Outcome, scoped},
+    waiting::block_on,
 };
 
 /// wgpu does not tell how large a GPU is. This many workgroups fill one of 64 compute units.
@@ -35,7 +35,7 @@ const MAX_ITERATIONS: usize = 65_000;
 
 /// A device with these limits, as plans see it.
 pub fn machine(limits: &wgpu::Limits) -> Machine {
-    let max_tensor_bytes = usize::try_from(limits.max_storage_buffer_binding_size).unwrap_or(usize::MAX);
+    let max_tensor_bytes = limits.max_storage_buffer_binding_size.min(isize::MAX as u64) as usize;
     Machine {
         resident_blocks: BLOCKS,
         max_lanes: 4,
@@ -65,34 +65,10 @@ pub(crate) struct Context {
     pub pipelines: Mutex<HashMap<PipelineKey, Arc<Pipeline>>>,
     /// The default stream.
     pub batch: Mutex<Batch>,
+    /// The error scopes that a browser has not answered yet, oldest first.
+    unanswered: Mutex<VecDeque<Outcome>>,
     /// Why work was lost. Nothing that the device holds can be trusted after that.
     fault: OnceCell<Error>,
-}
-
-/// The output of `future`, if it needs no wait.
-fn if_ready<T>(future: impl Future<Output = T>) -> Option<T> {
-    match pin!(future).poll(&mut task::Context::from_waker(Waker::noop())) {
-        Poll::Ready(output) => Some(output),
-        Poll::Pending => None,
-    }
-}
-
-/// Does `work`, and gives the error that wgpu would otherwise panic with. It never waits: wgpu's native back ends validate on the
-/// calling thread, so their error scopes are complete as soon as they are popped.
-fn caught<R>(device: &wgpu::Device, doing: &str, work: impl FnOnce() -> R) -> Result<R> {
-    let scopes = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory]
-        .map(|filter| device.push_error_scope(filter));
-    let result = work();
-    // Running out of memory comes first, since it leaves invalid objects behind.
-    let errors = scopes.into_iter().rev().map(|scope| if_ready(scope.pop()).flatten());
-    let (kind, cause) = match errors.fold(None, Option::or) {
-        None => return Ok(result),
-        Some(wgpu::Error::OutOfMemory { .. }) => {
-            (ErrorKind::OutOfMemory, "the device is out of memory".into())
-        }
-        Some(error) => (ErrorKind::Device, error.to_string()),
-    };
-    Err(Error::new(kind, "wgpu", format_args!("failed to {doing}: {cause}")))
 }
 
 impl Context {
@@ -108,35 +84,55 @@ impl Context {
             usage: wgpu::BufferUsages::STORAGE,
             mapped_at_creation: false,
         };
-        let nothing = caught(&device, "start", || device.create_buffer(&nothing))?;
-        let (limits, (pipelines, batch, fault)) = (device.limits(), Default::default());
-        open.push(Box::leak(Box::new(Self { id, device, queue, limits, nothing, pipelines, batch, fault })));
+        let (nothing, outcome) = scoped(&device, "start", || device.create_buffer(&nothing));
+        let (limits, (pipelines, batch, unanswered, fault)) = (device.limits(), Default::default());
+        let context = Self { id, device, queue, limits, nothing, pipelines, batch, unanswered, fault };
+        context.report(outcome)?;
+        open.push(Box::leak(Box::new(context)));
         Ok(open[open.len() - 1])
     }
 
-    /// Opens the adapter, if this is its first use. It fails for a device that is lost.
-    pub(crate) fn get(id: Device) -> Result<&'static Self> {
+    /// The device `id`, if it is open. It fails for one that is lost.
+    fn find(id: Device) -> Result<Option<&'static Self>> {
         FORK_GUARD.check()?;
-        let find = |open: &[&'static Self]| open.iter().copied().find(|context| context.id == id);
-        if let Some(context) = find(&OPEN.read().unwrap_or_else(PoisonError::into_inner)) {
-            return context.check().map(|()| context);
+        let found = OPEN.read().unwrap_or_else(PoisonError::into_inner).iter().copied().find(|it| it.id == id);
+        found.map(|context| context.check().map(|()| context)).transpose()
+    }
+
+    /// As [`Self::open`], but it blocks.
+    pub(crate) fn get(id: Device) -> Result<&'static Self> {
+        static OPENING: Mutex<()> = Mutex::new(());
+        if let Some(context) = Self::find(id)? {
+            return Ok(context);
+        }
+        let _one_at_a_time = lock(&OPENING);
+        block_on("open", Self::open(id))
+    }
+
+    /// Opens the adapter, if this is its first use. It fails for a device that is lost.
+    pub(crate) async fn open(id: Device) -> Result<&'static Self> {
+        if let Some(context) = Self::find(id)? {
+            return Ok(context);
         }
         let Device::Wgpu(index) = id else {
             return Err(Error::invalid("device", format_args!("is {id}, but must be a wgpu device")));
         };
-        let all = adapters::all()?;
+        let all = adapters::discover().await?;
         let absent = || {
             Error::unsupported(
                 "device",
                 format_args!("is {id}, but this machine has {} of that type", all.len()),
             )
         };
-        let adapter = all.get(usize::from(index)).ok_or_else(absent)?;
+        let (device, queue) = adapters::open(all.get(usize::from(index)).ok_or_else(absent)?).await?;
         let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
-        find(&open).map_or_else(
-            || adapters::open(adapter).and_then(|(device, queue)| Self::add(&mut open, id, device, queue)),
-            Ok,
-        )
+        // Another task may have opened it meanwhile.
+        if let Some(context) = open.iter().find(|context| context.id == id) {
+            return Ok(context);
+        }
+        let context = Self::add(&mut open, id, device, queue)?;
+        context.device.set_device_lost_callback(|_, _| _ = context.lose());
+        Ok(context)
     }
 
     pub(crate) fn attach(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<&'static Self> {
@@ -159,6 +155,7 @@ impl Context {
     /// Fails if the device is lost, or has lost work.
     pub(crate) fn check(&self) -> Result<()> {
         // wgpu reports a loss to no error scope, but only to a callback, which on an attached device is the application's.
+        #[cfg(not(target_arch = "wasm32"))]
         if self.device.as_core().is_some_and(|device| !device.is_valid()) {
             return Err(self.lose());
         }
@@ -166,10 +163,35 @@ impl Context {
     }
 
     /// Does `work` on a sound device, and gives the error that wgpu would otherwise panic with, or keep to itself.
-    pub(crate) fn caught<R>(&self, doing: &str, work: impl FnOnce() -> R) -> Result<R> {
+    pub(crate) fn caught<R>(&self, doing: &'static str, work: impl FnOnce() -> R) -> Result<R> {
         self.check()?;
-        let result = caught(&self.device, doing, work);
-        self.check().and(result)
+        let (result, outcome) = scoped(&self.device, doing, work);
+        let reported = self.report(outcome);
+        self.check().and(reported).map(|()| result)
+    }
+
+    /// Gives the error of some work if that is known by now. An error that comes later belongs to a call that has returned, so it
+    /// counts as lost work.
+    fn report(&self, mut outcome: Outcome) -> Result<()> {
+        if let Poll::Ready(answer) = outcome.poll() {
+            return answer;
+        }
+        let mut unanswered = lock(&self.unanswered);
+        unanswered.push_back(outcome);
+        while let Some(Poll::Ready(answer)) = unanswered.front_mut().map(Outcome::poll) {
+            unanswered.pop_front();
+            answer.map_err(|error| self.fail(error))?;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::check`], once all work so far is known to have been accepted.
+    pub(crate) async fn check_all_work(&self) -> Result<()> {
+        let unanswered = std::mem::take(&mut *lock(&self.unanswered));
+        for Outcome(answer) in unanswered {
+            answer.await.map_err(|error| self.fail(error))?;
+        }
+        self.check()
     }
 
     /// Notes that the device is lost.

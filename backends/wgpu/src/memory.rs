@@ -13,6 +13,7 @@ use crate::{
     adapters::FORK_GUARD,
     batch::finish,
     context::{Context, lock},
+    waiting::IN_BROWSER,
 };
 
 pub(crate) struct Allocation {
@@ -80,7 +81,10 @@ impl Context {
 
 /// Tries `allocate` again after waiting for the device, since work that has not run yet may be all that holds the memory.
 pub(crate) fn with_retry<T>(context: &Context, allocate: impl Fn() -> Result<T>) -> Result<T> {
-    allocate().or_else(|_| finish(context).and_then(|()| allocate()))
+    match allocate() {
+        Err(_) if !IN_BROWSER => pollster::block_on(finish(context)).and_then(|()| allocate()),
+        result => result,
+    }
 }
 
 pub(crate) fn allocate(context: &'static Context, spec: &TensorSpec) -> Result<Tensor> {

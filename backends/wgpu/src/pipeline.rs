@@ -6,7 +6,7 @@ use polyop_gpu::Variant;
 use polyop_handle::Result;
 
 use crate::{
-    arguments,
+    adapters, arguments,
     bindings::Bindings,
     context::{Context, lock},
     shader::source_with,
@@ -54,7 +54,7 @@ impl Pipeline {
             device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
 
         let source = wgpu::ShaderSource::Wgsl(
-            source_with(variant, bindings, has_activation, device.features()).into(),
+            source_with(variant, bindings, has_activation, adapters::used(device.features())).into(),
         );
         let checks =
             wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };

@@ -1,7 +1,6 @@
 //! Copies of dense bytes. wgpu's own move only whole words, between buffers that allow it; the `copy` kernel does the rest.
 
-use std::sync::mpsc;
-
+use futures_channel::oneshot;
 use polyop_handle::{DType, Device, Layout, Result, Stream, Tensor, View, ViewMut, ensure};
 use wgpu::BufferUsages;
 
@@ -12,6 +11,7 @@ use crate::{
     context::lock,
     memory::{allocate, locate, with_retry},
     staging::Staging,
+    waiting::block_on,
 };
 
 pub(crate) fn refuse_recorder(stream: Option<&dyn Stream>) -> Result<()> {
@@ -41,10 +41,11 @@ pub(crate) fn copy(from: View<'_>, to: ViewMut<'_>, stream: Option<&dyn Stream>)
     refuse_recorder(stream)?;
     match (from.device(), to.device()) {
         (Device::Cpu, _) => upload(from.as_bytes()?, to),
-        (_, Device::Cpu) => download(from, to.as_mut_bytes()?),
+        (_, Device::Cpu) => block_on("download", download(from, to.as_mut_bytes()?)),
         _ => {
             let mut on_host = Tensor::zeros(DType::U8, from.shape())?;
-            download(from, on_host.as_mut_bytes()?).and_then(|()| upload(on_host.as_bytes()?, to))
+            block_on("download", download(from, on_host.as_mut_bytes()?))?;
+upload(on_host.as_bytes()?, to)
         }
     }
 }
@@ -74,26 +75,30 @@ fn upload(bytes: &[u8], to: ViewMut<'_>) -> Result<()> {
     lock(&context.batch).submit(context)
 }
 
-fn download(from: View<'_>, bytes: &mut [u8]) -> Result<()> {
-    let (allocation, start) = locate(&from)?;
-    if !allocation.buffer.usage().contains(BufferUsages::COPY_SRC) {
-        let mut stop = allocate(allocation.context, &from)?;
-        return within(from, stop.view_mut(), None).and_then(|()| download(stop.view(), bytes));
+/// Copies the bytes of `from`, which is dense and not empty, to the host.
+pub async fn download(from: View<'_>, bytes: &mut [u8]) -> Result<()> {
+    let (mut from, mut stop) = (from.reinterpret(DType::U8, Layout::contiguous(&[bytes.len()])?)?, None);
+    let source = locate(&from)?.0;
+    if !source.buffer.usage().contains(BufferUsages::COPY_SRC) {
+        let stop = stop.insert(allocate(source.context, &from)?);
+        within(from, stop.view_mut(), None)?;
+        from = stop.view();
     }
+    let (allocation, start) = locate(&from)?;
     let context = allocation.context;
     let words = start / 4 * 4..(start + bytes.len()).next_multiple_of(4);
     let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
     let mapped = with_retry(context, || context.buffer(words.len(), usage))?;
     lock(&context.batch).submit(context)?;
-    let (sender, receiver) = mpsc::channel();
+    let (sender, receiver) = oneshot::channel();
     context.caught("copy from the device", || {
         let mut encoder = context.device.create_command_encoder(&Default::default());
         encoder.copy_buffer_to_buffer(&allocation.buffer, words.start as u64, &mapped, 0, mapped.size());
         context.queue.submit([encoder.finish()]);
         mapped.map_async(wgpu::MapMode::Read, .., move |result| _ = sender.send(result));
     })?;
-    finish(context)?;
-    let is_mapped = matches!(receiver.recv(), Ok(Ok(())));
+    finish(context).await?;
+    let is_mapped = matches!(receiver.await, Ok(Ok(())));
     let Some(Ok(contents)) = is_mapped.then(|| mapped.get_mapped_range(..)) else {
         return Err(context.lose());
     };

@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 use polyop::{
-    Constant, DType, Device, Graph, GraphArgs, GraphInstance, Layout, Placeholder, Tensor, Transfer,
+    Config, Constant, DType, Device, Graph, GraphArgs, GraphInstance, Handle, Layout, Placeholder, Tensor, Transfer,
     ops::{Add, Conv, Linear, MaxPool2d, Mean, NativeBatchNorm, Relu},
 };
 
@@ -78,17 +78,25 @@ pub struct ResNet(GraphInstance);
 
 impl ResNet {
     /// For channels-last images of 1 × 3 × `size` × `size`.
-    pub fn new(weights: Weights, size: usize, device: Device) -> Result<Self> {
+    pub fn new(weights: Weights, size: usize, device: Device, config: &Config) -> Result<Self> {
         let mut layers = Layers { graph: Graph::new(device), weights };
         let image = layers.graph.input(DType::F32, Layout::channels_last(&[1, 3, size, size])?);
         let logits = layers.network(image)?;
         layers.graph.output(logits)?;
-        Ok(Self(layers.graph.make()?))
+        Ok(Self(layers.graph.make_with(&Handle::new(), config)?))
     }
 
-    /// The score of each class, for a normalized image on any device.
-    pub fn logits(&self, image: &Tensor) -> Result<Vec<f32>> {
+    /// The score of each class, on the network's device, for an `image` on any device.
+    pub fn logits(&self, image: &Tensor) -> Result<Tensor> {
         let image = image.to(self.0.device())?;
-        Ok(self.0.run(GraphArgs::new(&[image.view()]))?[0].to_vec()?)
+        Ok(self.0.run(GraphArgs::new(&[image.view()]))?.remove(0))
     }
+}
+
+/// The network's input for a square of RGB pixels: ImageNet's mean and spread are taken out of each channel.
+pub fn image(pixels: &[u8], size: usize) -> Result<Tensor> {
+    let channels = [(0.485, 0.229), (0.456, 0.224), (0.406, 0.225)].into_iter().cycle();
+    let values =
+        pixels.iter().zip(channels).map(|(&byte, (mean, spread))| (f32::from(byte) / 255.0 - mean) / spread);
+    Ok(Tensor::from_vec(values.collect(), &[1, size, size, 3])?.permute(&[0, 3, 1, 2])?)
 }

@@ -13,8 +13,12 @@ impl Weights {
     /// Reads the whole file.
     pub fn load(path: &Path) -> Result<Self> {
         let bytes = fs::read(path).with_context(|| path.display().to_string())?;
-        let file =
-            SafeTensors::deserialize(&bytes).with_context(|| format!("{} is damaged", path.display()))?;
+        Self::parse(&bytes).with_context(|| format!("{} is damaged", path.display()))
+    }
+
+    /// From the bytes of a file.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let file = SafeTensors::deserialize(bytes)?;
         let mut tensors = HashMap::new();
         for (name, entry) in file.iter() {
             let dtype = match entry.dtype() {

@@ -13,7 +13,7 @@ use range_alloc::RangeAllocator;
 use crate::ir::{Ir, Location, Node, Source, TensorId};
 
 /// More than any machine has, and few enough that no offset overflows.
-const MAX_WORKSPACE_BYTES: usize = usize::MAX >> 8;
+const MAX_WORKSPACE_BYTES: usize = isize::MAX as usize >> 1;
 
 /// Where the inner tensors lie in the workspace.
 pub(crate) struct Placement {

@@ -6,7 +6,7 @@ use polyop_handle::{Config, DType, Device, Error, ErrorKind, Layout, Result, Ten
 
 use super::{ALIGNMENT, Loop, Plan, Step, bytes_spec};
 use crate::{
-    Access, Argument, Core, Division, Implementation, Op, Operand, Problem, Registry, Schema,
+    Access, Argument, Attribute, Core, Division, Implementation, Op, Operand, Problem, Registry, Schema,
     operator::{Kernel, Make},
     problem::Place,
 };
@@ -191,7 +191,8 @@ impl<'a> Planner<'a> {
         ensure!(layout.is_dense(), name, "must be dense in the workspace, not {layout:?}");
         let spec = TensorSpec::new(dtype, layout).with_device(self.device);
         let offset = self.top as isize;
-        self.top += spec.size_in_bytes().next_multiple_of(ALIGNMENT);
+        let end = self.top.saturating_add(spec.size_in_bytes());
+self.top = end.min(isize::MAX as usize).next_multiple_of(ALIGNMENT);
         self.peak = self.peak.max(self.top);
         bytes_spec(self.peak + ALIGNMENT).map_err(|_| {
             Error::new(ErrorKind::OutOfMemory, name, "needs more workspace than any machine has")
@@ -204,6 +205,9 @@ impl<'a> Planner<'a> {
         schema: &'static Schema,
         mut arguments: Vec<Argument>,
     ) -> Result<Vec<Argument>> {
+        if usize::BITS < i64::BITS {
+            check_integers(schema, &arguments)?;
+        }
         // Only the operator that is called can tell which tensors it leaves unchanged.
         arguments.iter_mut().flat_map(Argument::operands_mut).for_each(|operand| operand.only_read = false);
         let resolved = self.scope(|planner| (schema.role.resolve)(arguments, planner))?;
@@ -371,3 +375,19 @@ impl<'a> Planner<'a> {
 }
 
 type Made = (Box<dyn Kernel>, Vec<Argument>);
+
+/// Refuses an integer that would be cut short when an operator converts it to a size.
+fn check_integers(schema: &Schema, arguments: &[Argument]) -> Result<()> {
+    for (parameter, argument) in schema.parameters.iter().zip(arguments) {
+        let integers = match argument {
+            Argument::Attribute(Attribute::Int(integer)) => std::slice::from_ref(integer),
+            Argument::Attribute(Attribute::Ints(integers)) => integers,
+            _ => continue,
+        };
+        if let Some(integer) = integers.iter().find(|&&integer| isize::try_from(integer).is_err()) {
+            let complaint = format_args!("has {integer}, but sizes have {} bits on this target", isize::BITS);
+            return Err(Error::unsupported(parameter.name(), complaint));
+        }
+    }
+    Ok(())
+}

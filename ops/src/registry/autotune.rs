@@ -1,12 +1,11 @@
 //! Autotuning: the implementations that accept a problem race on scratch tensors.
 
-use std::{
-    hash::BuildHasher,
-    time::{Duration, Instant},
-};
+use std::{hash::BuildHasher, time::Duration};
 
 use foldhash::fast::FixedState;
 use polyop_handle::{Config, Constant, DType, ErrorKind, Handle, Result, Tensor, with_default_float_mode};
+// This is std's own, except in a browser, where that has no clock.
+use web_time::Instant;
 
 use super::switch::Switch;
 use crate::{Argument, Operand, Passed, Plan, Planner, Problem, Registry};

@@ -32,6 +32,12 @@ pub trait Backend: Send + Sync + 'static {
     /// Waits for the work that is queued on a stream.
     fn synchronize(&self, device: Device, stream: Option<&dyn Stream>) -> Result<()>;
 
+    /// Sees to it that later work on any stream finds the results of the work that is queued on this one.
+    #[doc(hidden)]
+    fn publish(&self, device: Device, stream: Option<&dyn Stream>) -> Result<()> {
+        self.synchronize(device, stream)
+    }
+
     /// Does `launches`, which runs all steps of a graph. The back end may hold them back until it ends, and queue them as one.
     #[doc(hidden)]
     fn submit_at_once(

@@ -57,6 +57,12 @@ impl Registry {
         self.call(Copy::schema(), handle, &Config::new(), Copy::values(&mut Copy::args(&from).out(&mut to)))
     }
 
+    /// As [`Self::synchronize`], for results that only the device will read. That may need no wait.
+    #[doc(hidden)]
+    pub fn publish(&self, handle: &Handle, device: Device) -> Result<()> {
+        self.backend(device.device_type())?.publish(device, stream_on(handle, device))
+    }
+
     /// Waits for the work on the handle's stream if that is on `device`, and otherwise on the device's default one.
     pub fn synchronize(&self, handle: &Handle, device: Device) -> Result<()> {
         self.backend(device.device_type())?.synchronize(device, stream_on(handle, device))

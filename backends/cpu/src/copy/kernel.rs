@@ -27,6 +27,7 @@ const SHORT_LOOP: usize = 8;
 
 pub(super) fn choose(from: &TensorSpec, to: &TensorSpec, isa: Isa) -> TileKernel {
     let is_vectorized = isa != Isa::Fallback && from.is_aligned() && to.is_aligned();
+    let converts_halves = is_vectorized && simd::storage_dtype(isa, DType::F16) == DType::F16;
     match (from.dtype(), to.dtype()) {
         (DType::Bool, dtype) => with_element!(dtype, B => convert_bool::<u8, B>),
         (dtype, DType::Bool) => with_element!(dtype, A => convert_bool::<A, u8>),
@@ -37,10 +38,10 @@ pub(super) fn choose(from: &TensorSpec, to: &TensorSpec, isa: Isa) -> TileKernel
             4 => move_bits::<4>,
             _ => move_bits::<8>,
         },
-        (half @ (DType::F16 | DType::BF16), DType::F32) if is_vectorized => {
+        (half @ (DType::F16 | DType::BF16), DType::F32) if converts_halves => {
             simd::dispatch(isa, half, ChooseHalfKernel { widen: true })
         }
-        (DType::F32, half @ (DType::F16 | DType::BF16)) if is_vectorized => {
+        (DType::F32, half @ (DType::F16 | DType::BF16)) if converts_halves => {
             simd::dispatch(isa, half, ChooseHalfKernel { widen: false })
         }
         (a, b) => with_element!(a, A => with_element!(b, B => convert::<A, B>)),

@@ -27,6 +27,8 @@ pub(super) const fn nr_vectors<V: Vector>() -> usize {
     match (V::NATIVE, V::LANES) {
         (false, 16) => 1,
         (false, _) | (true, 8) => 2,
+        // WebAssembly may run on x86-64, where its engine has only 16 registers.
+        _ if cfg!(target_arch = "wasm32") => 2,
         _ => 4,
     }
 }

@@ -1,12 +1,14 @@
 //! Run-time dispatch: from an ISA level and a dtype to the vector type and the element type of a kernel.
 
-use polyop_handle::{DType, Element, Isa, bf16, f16};
+use polyop_handle::{DType, Element, Isa};
 
 #[cfg(target_arch = "aarch64")]
 use super::neon;
 #[cfg(target_arch = "x86_64")]
 use super::x86;
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(target_arch = "wasm32")]
+use super::wasm;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "wasm32"))]
 use super::{intrinsics::Intrinsics, native::Native};
 use super::{
     portable::Portable,
@@ -38,6 +40,8 @@ pub(crate) fn is_present(isa: Isa) -> bool {
         Isa::Avx512 => WITH_AVX512 && x86::Avx512::is_present(),
         #[cfg(target_arch = "aarch64")]
         Isa::Neon => neon::Neon::is_present(),
+        #[cfg(target_arch = "wasm32")]
+        Isa::Simd128 => wasm::Simd128::is_present(),
         _ => false,
     }
 }
@@ -52,16 +56,18 @@ pub(crate) fn has_bf16_dot(isa: Isa) -> bool {
     }
 }
 
-/// The dtype in which kernels at `isa` take tensors of `dtype`. The fallback has no instructions for 16-bit floats,
-/// so it has them staged as f32, which costs it little and shortens the build.
+/// The dtype in which kernels at `isa` take tensors of `dtype`. The fallback and simd128 have no instructions for 16-bit
+/// floats, so they have them staged as f32, which costs them little and shortens the build.
 pub(crate) fn storage_dtype(isa: Isa, dtype: DType) -> DType {
-    if isa == Isa::Fallback { dtype.accumulator() } else { dtype }
+    if matches!(isa, Isa::Fallback | Isa::Simd128) { dtype.accumulator() } else { dtype }
 }
 
 /// Runs `work` with elements of `dtype`, and vectors of its accumulator type. `dtype` must be a float that
 /// [`storage_dtype`] gave.
 pub(crate) fn dispatch<W: SimdKernel>(isa: Isa, dtype: DType, work: W) -> W::Output {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     fn in_f32_lanes<V: Vector, W: SimdKernel>(dtype: DType, work: W) -> W::Output {
+        use polyop_handle::{bf16, f16};
         match dtype {
             #[cfg(target_arch = "x86_64")]
             DType::F16 => {
@@ -89,6 +95,8 @@ pub(crate) fn dispatch<W: SimdKernel>(isa: Isa, dtype: DType, work: W) -> W::Out
         Isa::Avx512 if WITH_AVX512 => in_f32_lanes::<Native<x86::Avx512>, W>(dtype, work),
         #[cfg(target_arch = "aarch64")]
         Isa::Neon => in_f32_lanes::<Native<neon::Neon>, W>(dtype, work),
+        #[cfg(target_arch = "wasm32")]
+        Isa::Simd128 => work.run::<Native<wasm::Simd128>, f32>(),
         _ => work.run::<Portable<f32, MAX_LANES>, f32>(),
     }
 }
@@ -122,6 +130,8 @@ pub(crate) fn dispatch_lanes<W: LaneKernel>(isa: Isa, lanes: DType, work: W) -> 
         Isa::Avx512 if WITH_AVX512 => work.run::<Native<x86::Avx512>>(),
         #[cfg(target_arch = "aarch64")]
         Isa::Neon => work.run::<Native<neon::Neon>>(),
+        #[cfg(target_arch = "wasm32")]
+        Isa::Simd128 => work.run::<Native<wasm::Simd128>>(),
         _ => work.run::<Portable<f32, MAX_LANES>>(),
     }
 }

@@ -4,7 +4,7 @@
 //! | file | holds |
 //! |---|---|
 //! | `lane`, `arithmetic`, `vector` | the traits that kernels are written against |
-//! | `native`, `intrinsics`, `x86`, `neon` | vectors in registers, written once over a table of each ISA's intrinsics |
+//! | `native`, `intrinsics`, `x86`, `neon`, `wasm` | vectors in registers, written once over a table of each ISA's intrinsics |
 //! | `portable` | vectors as arrays: the fallback, f64 and integers |
 //! | `dispatch` | the run-time choice of `V` and `T` |
 //! | `integer` | vectors of i32 with dot products of bytes, and their own dispatch |
@@ -23,12 +23,12 @@ mod arithmetic;
 mod dispatch;
 mod half_max;
 mod integer;
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "wasm32"))]
 mod intrinsics;
 mod lane;
 mod loops;
 pub(crate) mod math;
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "wasm32"))]
 mod native;
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -38,6 +38,8 @@ mod taps;
 mod transpose;
 mod unrolled;
 mod vector;
+#[cfg(target_arch = "wasm32")]
+mod wasm;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 

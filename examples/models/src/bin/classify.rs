@@ -8,8 +8,8 @@ use std::{
 use anyhow::{Context, Result};
 use clap::Parser;
 use image::imageops::FilterType;
-use polyop::{Call, Device, Tensor, View, ops::Softmax};
-use polyop_models::{hub, resnet::ResNet, weights::Weights};
+use polyop::{Call, Config, Device, Tensor, View, ops::Softmax};
+use polyop_models::{hub, resnet::{self, ResNet}, weights::Weights};
 
 /// Classifies a picture with a ResNet.
 #[derive(Parser)]
@@ -33,28 +33,23 @@ struct Options {
     json: bool,
 }
 
-/// The middle of the picture, with ImageNet's mean and spread taken out.
+/// The middle of the picture, as the network takes it.
 fn prepare(path: &Path, size: u32) -> Result<Tensor> {
     let picture = image::ImageReader::open(path)?.with_guessed_format()?.decode()?;
     let pixels = picture.resize_to_fill(size, size, FilterType::CatmullRom).into_rgb8().into_raw();
-    let channels = [(0.485, 0.229), (0.456, 0.224), (0.406, 0.225)].into_iter().cycle();
-    let values = pixels
-        .into_iter()
-        .zip(channels)
-        .map(|(byte, (mean, spread))| (f32::from(byte) / 255.0 - mean) / spread);
-    Ok(Tensor::from_vec(values.collect(), &[1, size as usize, size as usize, 3])?.permute(&[0, 3, 1, 2])?)
+    resnet::image(&pixels, size as usize)
 }
 
 fn main() -> Result<()> {
     let Options { image, model, device, size, runs, json } = Options::parse();
     let image = prepare(&image, size).with_context(|| format!("{} can't be read", image.display()))?;
-    let network =
-        ResNet::new(Weights::load(&hub::file(&model, "model.safetensors")?)?, size as usize, device)?;
+    let weights = Weights::load(&hub::file(&model, "model.safetensors")?)?;
+    let network = ResNet::new(weights, size as usize, device, &Config::new())?;
 
     let (mut logits, mut times) = (Vec::new(), Vec::new());
     for _ in 0..runs {
         let start = Instant::now();
-        logits = network.logits(&image)?;
+        logits = network.logits(&image)?.to_vec::<f32>()?;
         times.push(start.elapsed().as_secs_f64());
     }
     times.sort_by(f64::total_cmp);

@@ -70,7 +70,7 @@ impl WindowAxis {
     /// An endless mode that goes through one phase.
     fn mode(self) -> Mode {
         let Location { offset, coordinates } = self.step.times(self.stride);
-        Mode { steps: coordinates, ..Mode::new(usize::MAX >> 32, [(Role::A, offset)]) }
+        Mode { steps: coordinates, ..Mode::new(u32::MAX as usize, [(Role::A, offset)]) }
     }
 }
 

@@ -4,6 +4,8 @@
 mod neon;
 mod portable;
 mod vector;
+#[cfg(target_arch = "wasm32")]
+mod wasm;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -34,6 +36,8 @@ enum Level {
     Avx512Vnni,
     #[cfg(target_arch = "aarch64")]
     NeonDot,
+    #[cfg(target_arch = "wasm32")]
+    Simd128,
 }
 
 impl IntLevel {
@@ -51,6 +55,8 @@ impl IntLevel {
             Isa::Avx2 | Isa::Avx512 if is_present(Isa::Avx2) => Level::Avx2,
             #[cfg(target_arch = "aarch64")]
             Isa::Neon if std::arch::is_aarch64_feature_detected!("dotprod") => Level::NeonDot,
+            #[cfg(target_arch = "wasm32")]
+            Isa::Simd128 => Level::Simd128,
             _ => Level::Portable,
         })
     }
@@ -65,6 +71,8 @@ impl IntLevel {
             Level::Avx512Vnni if super::dispatch::WITH_AVX512 => work.run::<x86::Zmm>(),
             #[cfg(target_arch = "aarch64")]
             Level::NeonDot => work.run::<neon::NeonDot>(),
+            #[cfg(target_arch = "wasm32")]
+            Level::Simd128 => work.run::<wasm::Simd128Ints>(),
             _ => work.run::<portable::PortableInts>(),
         }
     }

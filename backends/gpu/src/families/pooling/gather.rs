@@ -48,10 +48,8 @@ fn simplified(geometry: &Geometry) -> [Axis; 3] {
             && axis.span() == axis.input
     };
     for _ in 0..2 {
-        if let [depth, height, width] = axes
-            && is_global(&height)
-            && is_global(&width)
-        {
+        let [depth, height, width] = axes;
+        if is_global(&height) && is_global(&width) {
             axes = [Axis::tiled(1, 1), depth, Axis::tiled(1, height.input * width.input)];
         }
     }
