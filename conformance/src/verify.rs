@@ -35,7 +35,9 @@ pub fn configs(registry: &Registry, schema: &Schema, device: Device, isa_levels:
 impl Case {
     /// Runs the case under each of `configs`, and gives how many ran: an implementation above index 0 may decline.
     pub fn verify(&self, registry: &Registry, configs: &[Config]) -> Result<usize, Failure> {
-        pollster::block_on(self.verify_async(registry, configs, async |bytes| copy_on(registry, bytes, Device::Cpu)))
+        pollster::block_on(
+            self.verify_async(registry, configs, async |bytes| copy_on(registry, bytes, Device::Cpu)),
+        )
     }
 
     /// As [`Self::verify`], for a web page. `download` copies a tensor from the GPU to the host, as `polyop::wgpu::download` does.

@@ -1,5 +1,6 @@
 //! The public API, as a program uses it.
 
+mod arrays;
 mod calls;
 mod conveniences;
 mod handles;

@@ -10,11 +10,12 @@ use crate::{
 };
 
 /// Every crate. All builds of one command use one selection, since cargo compiles a crate again for each set of features.
-pub(crate) const EVERYTHING: &str = "--workspace --locked";
+pub(crate) const EVERYTHING: &str = "--workspace --locked --features polyop/ndarray";
 
 /// The library with its three back ends, and the command line. The tests of `polyop-ops` and `polyop-extension` are left to
 /// `--all`: they reach no back end, and nearly all of their time goes to the compiler.
-const LIBRARY: &str = "--workspace --locked --exclude polyop-python --exclude polyop-c --exclude polyop-models \
+const LIBRARY: &str = "--workspace --locked --features polyop/ndarray --exclude polyop-candle --exclude polyop-web \
+    --exclude polyop-python --exclude polyop-c --exclude polyop-models \
     --exclude polyop-ops --exclude polyop-extension --exclude xtask";
 
 /// Otherwise PyTorch's idle threads spin, wgpu takes backtraces, and glibc gives back memory that the next case needs.

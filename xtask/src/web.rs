@@ -10,7 +10,9 @@ pub(crate) fn build() -> Result<()> {
     let mut build = cross::cargo("build", cross::WASM, "--release --package polyop-web")?;
     run(build.env("CARGO_PROFILE_RELEASE_STRIP", "debuginfo"))?;
     let module = format!("target/cross/{}/release/polyop_web.wasm", cross::WASM);
-    cargo(&format!("run --locked --package xtask --features wasm-bindgen-cli-support --bin bind -- {module} target/web"))?;
+    cargo(&format!(
+        "run --locked --package xtask --features wasm-bindgen-cli-support --bin bind -- {module} target/web"
+    ))?;
     copy_files(&root().join("examples/web/page"), &root().join("target/web"))
 }
 

@@ -9,7 +9,10 @@ use crate::simd;
 pub fn isa_levels() -> Result<&'static [Isa]> {
     static LEVELS: Lazy<Result<Vec<Isa>>> = Lazy::new(|| {
         let unknown = |text: &str| {
-            Error::invalid("POLYOP_ISA", format!("is `{text}`, but must be fallback, simd128, neon, avx2 or avx512"))
+            Error::invalid(
+                "POLYOP_ISA",
+                format!("is `{text}`, but must be fallback, simd128, neon, avx2 or avx512"),
+            )
         };
         let text = std::env::var("POLYOP_ISA").ok().filter(|text| !text.is_empty());
         let cap: Option<Isa> = text.map(|text| text.parse().map_err(|_| unknown(&text))).transpose()?;

@@ -25,7 +25,7 @@ impl ForkGuard {
     /// Comes before any use of the driver, or of a lock around it. The first use makes the driver this process's.
     pub fn check(&self) -> Result<()> {
         // Only Unix forks, and a browser has no process ids.
-if cfg!(unix) && self.process.load(Relaxed) == NOT_STARTED {
+        if cfg!(unix) && self.process.load(Relaxed) == NOT_STARTED {
             self.process.store(std::process::id(), Relaxed);
         }
         if self.is_inherited() {

@@ -30,34 +30,36 @@ fn at_least_one(adapters: &[Adapter]) -> Result<&[Adapter]> {
         true => "found no adapter: this browser does not offer WebGPU",
         false => "found no adapter: install a Vulkan driver, or Mesa's lavapipe for one in software",
     };
-    Some(adapters).filter(|adapters| !adapters.is_empty()).ok_or_else(|| Error::unsupported("wgpu", complaint))
+    Some(adapters)
+        .filter(|adapters| !adapters.is_empty())
+        .ok_or_else(|| Error::unsupported("wgpu", complaint))
 }
 
 /// Real GPUs first, and software last.
 async fn enumerate() -> Vec<Adapter> {
-        // wgpu would panic for want of any back end.
-        if IN_BROWSER && !wgpu::util::is_browser_webgpu_supported().await {
-            return Vec::new();
-        }
-        let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
-        // A debug build would load the validation layers, and have every shader compiled unoptimized.
-        descriptor.flags = wgpu::InstanceFlags::empty();
-        let instance = wgpu::Instance::new(descriptor.with_env());
-        let mut adapters = instance.enumerate_adapters(wgpu::Backends::PRIMARY).await;
-        adapters.retain(|adapter| lacking(&adapter.limits()).is_none());
-        let order = [
-            DeviceType::DiscreteGpu,
-            DeviceType::IntegratedGpu,
-            DeviceType::VirtualGpu,
-            DeviceType::Other,
-            DeviceType::Cpu,
-        ];
-        // Only DX12's old compiler lacks f16 and subgroups, so a GPU's Vulkan side comes first.
-        adapters.sort_by_cached_key(|adapter| {
-            let info = adapter.get_info();
-            (order.iter().position(|&it| it == info.device_type), info.backend == Backend::Dx12)
-        });
-        adapters
+    // wgpu would panic for want of any back end.
+    if IN_BROWSER && !wgpu::util::is_browser_webgpu_supported().await {
+        return Vec::new();
+    }
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    // A debug build would load the validation layers, and have every shader compiled unoptimized.
+    descriptor.flags = wgpu::InstanceFlags::empty();
+    let instance = wgpu::Instance::new(descriptor.with_env());
+    let mut adapters = instance.enumerate_adapters(wgpu::Backends::PRIMARY).await;
+    adapters.retain(|adapter| lacking(&adapter.limits()).is_none());
+    let order = [
+        DeviceType::DiscreteGpu,
+        DeviceType::IntegratedGpu,
+        DeviceType::VirtualGpu,
+        DeviceType::Other,
+        DeviceType::Cpu,
+    ];
+    // Only DX12's old compiler lacks f16 and subgroups, so a GPU's Vulkan side comes first.
+    adapters.sort_by_cached_key(|adapter| {
+        let info = adapter.get_info();
+        (order.iter().position(|&it| it == info.device_type), info.backend == Backend::Dx12)
+    });
+    adapters
 }
 
 /// The first limit that is below what the kernels need, which is within WebGPU's defaults.

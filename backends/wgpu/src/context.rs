@@ -95,7 +95,8 @@ impl Context {
     /// The device `id`, if it is open. It fails for one that is lost.
     fn find(id: Device) -> Result<Option<&'static Self>> {
         FORK_GUARD.check()?;
-        let found = OPEN.read().unwrap_or_else(PoisonError::into_inner).iter().copied().find(|it| it.id == id);
+        let found =
+            OPEN.read().unwrap_or_else(PoisonError::into_inner).iter().copied().find(|it| it.id == id);
         found.map(|context| context.check().map(|()| context)).transpose()
     }
 

@@ -22,9 +22,14 @@ impl Outcome {
 }
 
 /// Does `work` inside a scope for each kind of error. `doing` names it in the message.
-pub(crate) fn scoped<R>(device: &wgpu::Device, doing: &'static str, work: impl FnOnce() -> R) -> (R, Outcome) {
-    let [internal, validation, memory] = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory]
-        .map(|filter| device.push_error_scope(filter));
+pub(crate) fn scoped<R>(
+    device: &wgpu::Device,
+    doing: &'static str,
+    work: impl FnOnce() -> R,
+) -> (R, Outcome) {
+    let [internal, validation, memory] =
+        [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory]
+            .map(|filter| device.push_error_scope(filter));
     let result = work();
     // Running out of memory comes first, since it leaves invalid objects behind.
     let errors = [memory.pop(), validation.pop(), internal.pop()];
@@ -32,7 +37,9 @@ pub(crate) fn scoped<R>(device: &wgpu::Device, doing: &'static str, work: impl F
         for error in errors {
             let (kind, cause) = match error.await {
                 None => continue,
-                Some(wgpu::Error::OutOfMemory { .. }) => (ErrorKind::OutOfMemory, "the device is out of memory".into()),
+                Some(wgpu::Error::OutOfMemory { .. }) => {
+                    (ErrorKind::OutOfMemory, "the device is out of memory".into())
+                }
                 Some(error) => (ErrorKind::Device, error.to_string()),
             };
             return Err(Error::new(kind, "wgpu", format_args!("failed to {doing}: {cause}")));

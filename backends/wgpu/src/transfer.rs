@@ -45,7 +45,7 @@ pub(crate) fn copy(from: View<'_>, to: ViewMut<'_>, stream: Option<&dyn Stream>)
         _ => {
             let mut on_host = Tensor::zeros(DType::U8, from.shape())?;
             block_on("download", download(from, on_host.as_mut_bytes()?))?;
-upload(on_host.as_bytes()?, to)
+            upload(on_host.as_bytes()?, to)
         }
     }
 }

@@ -4,7 +4,8 @@
 
 use anyhow::Result;
 use polyop::{
-    Config, Constant, DType, Device, Graph, GraphArgs, GraphInstance, Handle, Layout, Placeholder, Tensor, Transfer,
+    Config, Constant, DType, Device, Graph, GraphArgs, GraphInstance, Handle, Layout, Placeholder, Tensor,
+    Transfer,
     ops::{Add, Conv, Linear, MaxPool2d, Mean, NativeBatchNorm, Relu},
 };
 

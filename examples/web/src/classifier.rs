@@ -24,7 +24,8 @@ impl Classifier {
     /// From the bytes of a .safetensors file. `device` is `cpu` or `wgpu`, and `isa` caps the CPU's level.
     #[wasm_bindgen(constructor)]
     pub fn new(weights: &[u8], size: usize, device: &str, isa: &str) -> Result<Self, JsError> {
-        let (weights, config) = (Weights::parse(weights).map_err(thrown)?, Config::new().with_max_isa(isa.parse()?));
+        let (weights, config) =
+            (Weights::parse(weights).map_err(thrown)?, Config::new().with_max_isa(isa.parse()?));
         Ok(Self { network: ResNet::new(weights, size, device.parse()?, &config).map_err(thrown)?, size })
     }
 

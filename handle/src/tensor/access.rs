@@ -29,7 +29,7 @@ impl<S> Tensor<S> {
         Ok(())
     }
 
-    fn expect_aligned<T: Element>(&self) -> Result<()> {
+    pub(super) fn expect_aligned<T: Element>(&self) -> Result<()> {
         ensure!(self.is_aligned(), "tensor", "is unaligned, so it is no slice");
         self.expect_elements::<T>()
     }

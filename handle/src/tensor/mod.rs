@@ -4,6 +4,8 @@
 //! may read, and if it is [`Writable`], no two of them share a place and nothing else reaches them.
 
 mod access;
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod constant;
 mod create;
 mod overlap;

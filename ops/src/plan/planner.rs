@@ -192,7 +192,7 @@ impl<'a> Planner<'a> {
         let spec = TensorSpec::new(dtype, layout).with_device(self.device);
         let offset = self.top as isize;
         let end = self.top.saturating_add(spec.size_in_bytes());
-self.top = end.min(isize::MAX as usize).next_multiple_of(ALIGNMENT);
+        self.top = end.min(isize::MAX as usize).next_multiple_of(ALIGNMENT);
         self.peak = self.peak.max(self.top);
         bytes_spec(self.peak + ALIGNMENT).map_err(|_| {
             Error::new(ErrorKind::OutOfMemory, name, "needs more workspace than any machine has")

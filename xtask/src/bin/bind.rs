@@ -9,5 +9,10 @@ fn main() -> Result<()> {
     let [module, folder] = &Vec::from_iter(std::env::args_os().skip(1))[..] else {
         bail!("usage: bind MODULE FOLDER");
     };
-    Bindgen::new().input_path(module).web(true)?.omit_default_module_path(false).remove_name_section(std::env::var_os("KEEP").is_none()).generate(folder)
+    Bindgen::new()
+        .input_path(module)
+        .web(true)?
+        .omit_default_module_path(false)
+        .remove_name_section(std::env::var_os("KEEP").is_none())
+        .generate(folder)
 }

@@ -4,10 +4,10 @@ use polyop_handle::{DType, Element, Isa};
 
 #[cfg(target_arch = "aarch64")]
 use super::neon;
-#[cfg(target_arch = "x86_64")]
-use super::x86;
 #[cfg(target_arch = "wasm32")]
 use super::wasm;
+#[cfg(target_arch = "x86_64")]
+use super::x86;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "wasm32"))]
 use super::{intrinsics::Intrinsics, native::Native};
 use super::{

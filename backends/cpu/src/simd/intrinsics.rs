@@ -11,6 +11,7 @@ pub(super) trait Intrinsics: Copy + 'static {
     type Halves: Pod;
     /// The outcome of a comparison, for each lane.
     type Mask: Copy;
+    const HAS_FMA: bool = true;
     const HAS_BF16_DOT: bool = false;
     /// Whether [`Self::read_partial`] is as quick as reading a whole register, and can do that too.
     const HAS_MASKED_LOADS: bool = false;

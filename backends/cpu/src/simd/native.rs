@@ -155,6 +155,7 @@ impl<S: Intrinsics> Arithmetic for Native<S> {
 impl<S: Intrinsics> Vector for Native<S> {
     const LANES: usize = size_of::<S::Floats>() / size_of::<f32>();
     const NATIVE: bool = true;
+    const HAS_FMA: bool = S::HAS_FMA;
     const HAS_BF16_DOT: bool = S::HAS_BF16_DOT;
 
     #[inline(always)]

@@ -63,6 +63,8 @@ pub(crate) trait Vector: Arithmetic {
     const LANES: usize;
     /// Whether it is one of the CPU's registers, rather than an array.
     const NATIVE: bool = false;
+    /// Whether `mul_add` rounds only once.
+    const HAS_FMA: bool = false;
     /// Whether this type implements [`Self::dot_bf16`]. The CPU must also have it, which `has_bf16_dot` tells.
     const HAS_BF16_DOT: bool = false;
 

@@ -38,7 +38,8 @@ fn to_f16_bits(values: v128) -> v128 {
     let normal_or_infinite = u32x4_min(u32x4_shr(rounded, 13), u32x4_splat(0x7c00));
     // The last place of 0.5 is worth 2⁻²⁴, as that of a subnormal f16 is. So the addition does the rounding.
     let subnormal = u32x4_sub(f32x4_add(magnitude, f32x4_splat(0.5)), f32x4_splat(0.5));
-    let number = v128_bitselect(subnormal, normal_or_infinite, i32x4_lt(magnitude, u32x4_splat(SMALLEST_NORMAL)));
+    let number =
+        v128_bitselect(subnormal, normal_or_infinite, i32x4_lt(magnitude, u32x4_splat(SMALLEST_NORMAL)));
     let unsigned = v128_bitselect(u32x4_splat(0x7e00), number, f32x4_ne(values, values));
     v128_or(unsigned, u32x4_shr(v128_xor(values, magnitude), 16))
 }
@@ -47,6 +48,7 @@ impl Intrinsics for Simd128 {
     type Floats = v128;
     type Halves = u64;
     type Mask = v128;
+    const HAS_FMA: bool = false;
 
     /// An engine without it refuses the whole module.
     fn is_present() -> bool {

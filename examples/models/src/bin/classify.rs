@@ -9,7 +9,11 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use image::imageops::FilterType;
 use polyop::{Call, Config, Device, Tensor, View, ops::Softmax};
-use polyop_models::{hub, resnet::{self, ResNet}, weights::Weights};
+use polyop_models::{
+    hub,
+    resnet::{self, ResNet},
+    weights::Weights,
+};
 
 /// Classifies a picture with a ResNet.
 #[derive(Parser)]

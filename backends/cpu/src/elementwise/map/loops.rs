@@ -239,7 +239,7 @@ fn compute<V: Vector, const N: usize>(
         Opcode::Pow if exponent == 0.5 => {
             each!(|a = first| a.if_at_most(splat(f64::NEG_INFINITY), a.abs(), a.sqrt() + zero))
         }
-        Opcode::Pow if V::NATIVE => {
+        Opcode::Pow if V::HAS_FMA => {
             each!(|a = first, b = second| Unrolled::from_fn(#[inline(always)] |n| math::power(a.0[n], b.0[n])))
         }
         Opcode::Pow => {
@@ -253,7 +253,7 @@ fn compute<V: Vector, const N: usize>(
 #[inline(always)]
 fn sine<V: Vector, const N: usize>(x: Unrolled<V, N>, is_cosine: bool) -> Unrolled<V, N> {
     let exact = if is_cosine { f64::cos } else { f64::sin };
-    if const { !V::NATIVE } {
+    if const { !V::HAS_FMA } {
         return x.map_lanes(exact);
     }
     let (size, limit, fast) = (x.abs(), splat(MAX_ANGLE), math::sine(x, is_cosine));

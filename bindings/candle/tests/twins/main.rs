@@ -1,0 +1,5 @@
+//! Each twin against candle's own module, forward and backward.
+
+mod compare;
+mod layers;
+mod weights;
