@@ -34,7 +34,7 @@ pub use polyop_ops::{
 pub use transfer::{Transfer, full, synchronize, zeros, zeros_on};
 
 /// NVIDIA GPUs: streams, and memory that is shared with other CUDA code. `docs/gpus.md` has the rules.
-#[cfg(feature = "cuda")]
+#[cfg(all(feature = "cuda", not(target_arch = "wasm32")))]
 pub mod cuda {
     #[doc(hidden)]
     pub use polyop_cuda::keep_owner_until_finished;
@@ -81,7 +81,7 @@ pub fn registry() -> &'static dynamic::Registry {
     static REGISTRY: Lazy<dynamic::Registry> = Lazy::new(|| {
         let registry = dynamic::Registry::new(vec![
             Box::new(polyop_cpu::Cpu),
-            #[cfg(feature = "cuda")]
+            #[cfg(all(feature = "cuda", not(target_arch = "wasm32")))]
             Box::new(polyop_cuda::Cuda),
             #[cfg(feature = "wgpu")]
             Box::new(polyop_wgpu::Wgpu),

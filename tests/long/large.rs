@@ -136,3 +136,40 @@ fn softmax() -> Result<()> {
         |x, config| Ok(Softmax::run_with(handle, config, Softmax::args(x).log(true))?.out),
     )
 }
+
+#[test]
+#[ignore = "it needs 12 GB: cargo xtask test-large"]
+fn between_the_layers() -> Result<()> {
+    let (tile, handle) = (Layout::contiguous(&[1, 21, 300])?, &Handle::new());
+    check(tile, 0, |x, config| Ok(Mul::run_with(handle, config, Mul::args(x, x))?.out))?;
+    for dim in [1, 2] {
+        check(tile, 0, |x, config| Ok(Sum::run_with(handle, config, Sum::args(x).dim(dim))?.out))?;
+        check(tile, 0, |x, config| Ok(Cumsum::run_with(handle, config, Cumsum::args(x, dim))?.out))?;
+    }
+    check(tile, 0, |x, config| Ok(Topk::run_with(handle, config, Topk::args(x, 3))?.values))?;
+    let rows = Tensor::from_vec(Vec::from_iter((0..21_i64).rev()), &[21])?;
+    check(tile, 0, |x, config| {
+        Ok(IndexSelect::run_with(handle, config, IndexSelect::args(x, 1, &rows))?.out)
+    })?;
+    check(tile, 0, |x, config| {
+        Ok(ConstantPadNd::run_with(handle, config, ConstantPadNd::args(x, [1, 2]))?.out)
+    })?;
+    check(tile, 0, |x, config| {
+        Ok(UpsampleLinear1d::run_with(handle, config, UpsampleLinear1d::args(x, 150, false))?.out)
+    })
+}
+
+#[test]
+#[ignore = "it needs 12 GB: cargo xtask test-large"]
+fn a_graph() -> Result<()> {
+    // Its rows pick single features, so the product is exact.
+    let picks = Vec::from_iter((0..5 * 300).map(|at| bf16::from_f32(f32::from(at % 301 == 0))));
+    let weight = Tensor::from_vec(picks, &[5, 300])?.into_constant();
+    check(Layout::contiguous(&[21, 300])?, 0, |x, config| {
+        let graph = Graph::new(Device::Cpu);
+        let input = graph.input(x.dtype(), *x.layout());
+        let doubled = graph.add(Abs::args(graph.add(Add::args(input, input))?.out))?.out;
+        graph.output(graph.add(Relu::args(graph.add(Linear::args(doubled, &weight))?.out))?.out)?;
+        Ok(graph.make_with(&Handle::new(), config)?.run(GraphArgs::new(&[x.view()]))?.remove(0))
+    })
+}

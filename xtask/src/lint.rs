@@ -4,7 +4,7 @@ use std::io;
 
 use anyhow::Result;
 
-use crate::{cargo, command, conda, python::Environment, root, run};
+use crate::{cargo, command, conda, cross, python::Environment, root, run, test::EVERYTHING};
 
 const RUFF_FORMAT: &str = "-m ruff format --exclude ops.pyi --exclude *.md";
 
@@ -12,10 +12,17 @@ pub(crate) fn lint() -> Result<()> {
     cargo("fmt --all --check")?;
     clang_format("--dry-run --Werror")?;
     licences()?;
-    cargo("clippy --workspace --all-targets --locked -- -D warnings")?;
-    for features in ["", "cuda", "wgpu"] {
+    run(&mut command(conda::program("actionlint", "1.7")?, ""))?;
+    cargo(&format!("clippy {EVERYTHING} --all-targets -- -D warnings"))?;
+    // The build for wasm32 below is the one with wgpu alone.
+    for features in ["", "cuda"] {
         cargo(&format!("clippy --locked --no-default-features --features={features} -- -D warnings"))?;
     }
+    run(&mut cross::cargo(
+        "clippy",
+        &cross::TARGETS,
+        "--package polyop --package polyop-web -- -D warnings",
+    )?)?;
     rustdoc()?;
     let environment = Environment::with(&["mypy", "ruff"])?;
     ["-m ruff check", &format!("{RUFF_FORMAT} --check"), "-m mypy", "xtask/api.py rust python c"]
@@ -24,7 +31,7 @@ pub(crate) fn lint() -> Result<()> {
 }
 
 pub(crate) fn rustdoc() -> Result<()> {
-    run(command("cargo", "doc --workspace --no-deps --keep-going --locked")
+    run(command("cargo", &format!("doc {EVERYTHING} --no-deps --keep-going"))
         .env("RUSTDOCFLAGS", "-D warnings"))
 }
 

@@ -24,18 +24,19 @@ use anyhow::{Context, Result, bail, ensure};
 
 const USAGE: &str = "usage: cargo xtask COMMAND
   test           the Rust tests of the CPU, CUDA (emulated) and wgpu back ends
-  test --all     those, and the tests of Python, C, NVRTC and the example models; it installs PyTorch
+  test --all     those, and the tests of Python, C, NVRTC, the example models, candle and the browser; it installs PyTorch
+  test-candle    each twin of polyop-candle against candle's own module, forward and backward
   test-web       conformance on both devices in headless Chromium, and the page of examples/web
   test-large     tensors of more than 2^31 elements, in 12 GB of memory
   test-stress    eight threads for a minute, on the CPU and on wgpu
   test-models    stock models under torch.compile, against eager PyTorch
-  test-valgrind  conformance of the SIMD kernels, under valgrind
+  test-valgrind  conformance of the SIMD kernels, graphs and GGUF files, under valgrind
   test-miri      tensors, calls and the fallback kernels, under Miri
-  test-arm       conformance of the NEON kernels, under qemu
+  test-arm       the same on the NEON kernels, under qemu
   sass           the machine code of the hot CUDA kernels, against its limits; it needs no GPU
-  fuzz           the problem notation and the command line's values, for ten minutes each
+  fuzz           the problem notation, the command line's values, graphs and GGUF files, for ten minutes
   format         rewrites the sources with rustfmt, clang-format and ruff
-  lint           rustfmt, clang-format, clippy, rustdoc, ruff, mypy, the licences and the API's snapshots
+  lint           rustfmt, clang-format, clippy for five systems, rustdoc, ruff, mypy, actionlint, the licences and the API's snapshots
   generate       rewrites the Python stubs, the table in docs/operators.md and the snapshots in api/
   bench          the cost of a call, and the layers of workloads.txt, between.txt and others.txt, here and as cut for 64 threads
   bench --peers  those of workloads.txt beside oneDNN, PyTorch and ONNX Runtime; rewrites docs/performance.md
@@ -46,6 +47,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   bench --compiled [--match TEXT] [--rounds N] [--file PATH]
                  stock models under torch.compile beside four other engines; rewrites docs/performance.md and the README
   bench --models pretrained networks beside PyTorch and ONNX Runtime; rewrites docs/performance.md
+  bench --candle pretrained networks on polyop-candle beside candle alone
   bench --integers
                  the 8-bit layers of three networks beside ONNX Runtime
   bench --cliffs [--seed N] [--problems N] [--match TEXT]
@@ -93,6 +95,7 @@ fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test::library(),
         ["test", "--all"] => test::all(),
+        ["test-candle"] => test::candle(),
         ["test-web"] => web::test(),
         ["web"] => web::build(),
         ["test-arm"] => arm::test(),
@@ -109,6 +112,7 @@ fn main() -> Result<()> {
         ["bench"] => bench::alone(),
         ["bench", "--peers", ref options @ ..] => bench::peers(options),
         ["bench", "--compiled", ref options @ ..] => bench::compiled(options),
+        ["bench", "--candle"] => cargo("bench --locked --package polyop-candle --bench models"),
         ["bench", "--models"] => bench::models(),
         ["bench", "--integers"] => bench::integers(),
         ["bench", "--cliffs", ref options @ ..] => bench::cliffs(options),

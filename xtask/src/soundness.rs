@@ -6,11 +6,24 @@ use crate::{command, run};
 
 const EXAMPLE: &str = "run --locked --package polyop-conformance --example cpu";
 
+/// What runs under valgrind and under qemu, as cargo's subcommand and its arguments: conformance, the tests of graphs, and those of
+/// GGUF files. None has a GPU's back end.
+pub(crate) const ON_THE_CPU_ALONE: [(&str, &str); 2] = [
+    ("run", "--package polyop-conformance --example cpu"),
+    ("test", "--no-default-features --package polyop --package polyop-models --test graphs --test gguf"),
+];
+
 /// valgrind has no AVX-512, and so runs the kernels of AVX2 or NEON.
 pub(crate) fn valgrind() -> Result<()> {
     command("valgrind", "--version").output().context("valgrind is needed")?;
     let runner = "target.'cfg(unix)'.runner='valgrind --quiet --error-exitcode=1 --fair-sched=yes --partial-loads-ok=no'";
-    run(command("cargo", EXAMPLE).args(["--config", runner]).env("POLYOP_BUILD_WITHOUT_AVX512", "1"))
+    ON_THE_CPU_ALONE.into_iter().try_for_each(|(subcommand, arguments)| {
+        let mut cargo = command("cargo", &format!("{subcommand} --locked {arguments}"));
+        run(cargo
+            .args(["--config", runner])
+            .env("POLYOP_BUILD_WITHOUT_AVX512", "1")
+            .env("POLYOP_TESTS_QUICK", "1"))
+    })
 }
 
 pub(crate) fn miri() -> Result<()> {

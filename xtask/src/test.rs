@@ -1,4 +1,4 @@
-//! The tests: those in Rust, and with `--all` those that need Python, a C compiler or NVRTC too.
+//! The tests: those in Rust, and with `--all` those that need Python, a C compiler, NVRTC or Chromium too.
 
 use anyhow::{Result, ensure};
 
@@ -6,7 +6,7 @@ use crate::{
     command,
     lavapipe::{self, Settings},
     python::Environment,
-    root, run,
+    root, run, web,
 };
 
 /// Every crate. All builds of one command use one selection, since cargo compiles a crate again for each set of features.
@@ -82,7 +82,12 @@ pub(crate) fn all() -> Result<()> {
     let python = python.expect("waiting does not panic")?;
     println!("{}{}", String::from_utf8_lossy(&python.stdout), String::from_utf8_lossy(&python.stderr));
     ensure!(python.status.success(), "pytest failed");
-    rust
+    rust.and_then(|()| web::test())
+}
+
+/// The twins of `polyop-candle`. [`all`] has them among the workspace's tests.
+pub(crate) fn candle() -> Result<()> {
+    run(&mut command("cargo", "test --locked --package polyop-candle"))
 }
 
 /// Prints the table of the hot CUDA kernels' machine code, and fails if one is beyond its limits.

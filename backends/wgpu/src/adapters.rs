@@ -102,7 +102,7 @@ pub(crate) fn describe(adapter: &Adapter) -> String {
     let traits: String = traits.into_iter().filter_map(|(has, name)| has.then_some(name)).collect();
     let mebibytes = limits.max_storage_buffer_binding_size >> 20;
     // A browser may keep the name to itself.
-    let name = if info.name.is_empty() { "a GPU" } else { &info.name };
+    let name = if info.name.is_empty() { "an unnamed adapter" } else { &info.name };
     format!("{name} on {:?}{traits}, tensors up to {mebibytes} MiB", info.backend)
 }
 

@@ -89,7 +89,7 @@ async function classify() {
       element("data", { value: probability }, `${(100 * probability).toFixed(1)}%`),
     );
   byId("labels").append(...classes.map(row));
-  const median = runs > 1 ? `, in the median of ${runs} runs` : "";
+  const median = runs > 1 ? `, in the median of ${runs} runs` : ", in a single run";
   byId("time").textContent = `${milliseconds.toFixed(1)} ms on the ${title}${median}.`;
 }
 
@@ -131,7 +131,8 @@ whileBusy(async () => {
   const { gpu, noGpu } = await ask("start");
   if (noGpu) console.info(noGpu);
   byId("gpu").disabled = !gpu;
-  byId("gpu").checked = Boolean(gpu);
-  byId("gpu-note").textContent = gpu ? `The GPU is ${gpu}.` : "This browser has no WebGPU, so only the CPU can be used.";
+  // An adapter in software is far slower than polyop's own CPU kernels.
+  if (gpu && !gpu.includes("software")) byId("gpu").checked = true;
+  byId("gpu-note").textContent = gpu ? `WebGPU offers ${gpu}.` : "This browser has no WebGPU, so only the CPU can be used.";
   await ask("loadModel", { hub });
 });

@@ -4,9 +4,12 @@
 import init, { Classifier, Operator, openGpu } from "./polyop_web.js";
 
 /** A core has the kernels, so it gets this many cases for each one that a front gets. */
-const CORE_WEIGHT = 5;
+const CORE_WEIGHT = 3;
 
-/** A picture is classified this often for the median time, unless that takes longer than the budget. */
+/**
+ * A picture is classified this often, unless that takes longer than the budget. The median then leaves out the first run, which also
+ * packs the weights or compiles the shaders.
+ */
 const RUNS = 9;
 const BUDGET_MS = 3000;
 
@@ -66,18 +69,17 @@ const commands = {
       classifiers.set(choice, new Classifier(weights, size, device, isa));
     }
     const classifier = classifiers.get(choice);
-    // The first run also packs the weights or compiles the shaders, so it is not timed.
-    const probabilities = await classifier.classify(pixels);
+    let probabilities;
     const times = [];
     for (const begun = performance.now(); times.length < RUNS && performance.now() - begun < BUDGET_MS; ) {
       const start = performance.now();
-      await classifier.classify(pixels);
+      probabilities = await classifier.classify(pixels);
       times.push(performance.now() - start);
     }
     times.sort((a, b) => a - b);
     const classes = Array.from(probabilities, (probability, index) => ({ probability, name: names[index] }));
     classes.sort((a, b) => b.probability - a.probability);
-    return { classes: classes.slice(0, 5), milliseconds: times[Math.floor(times.length / 2)], runs: times.length };
+    return { classes: classes.slice(0, 5), milliseconds: times[Math.floor((times.length - 1) / 2)], runs: times.length };
   },
 
   /** Gives the number of cases and the failures of each family of operators. */

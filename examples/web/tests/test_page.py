@@ -110,10 +110,10 @@ def test_every_shader_passes_chromiums_validation(page):
     assert not any(complaints), "\n\n".join(sorted(set(complaints)))
 
 
-@pytest.mark.parametrize(("device", "cases"), [("simd128", 8), ("wgpu", 1)])
+@pytest.mark.parametrize(("device", "cases"), [("simd128", 12), ("wgpu", 1)])
 def test_conformance_passes(page, device, cases):
     choose(page, device)
-    page.fill("#cases", os.environ.get("POLYOP_WEB_CASES", str(cases)))
+    page.fill("#cases", str(cases * int(os.environ.get("POLYOP_WEB_REPEATS", 1))))
     page.click("#verify")
     assert status(page) == "Ready."
     print(page.inner_text("caption"))
@@ -122,6 +122,7 @@ def test_conformance_passes(page, device, cases):
 
 
 def test_a_dropped_photo_gets_its_label_on_every_device(page):
+    choose(page, "simd128")
     drop(page, PHOTO.name, PHOTO.read_bytes())
     assert status(page) == "Ready."
     probabilities = []

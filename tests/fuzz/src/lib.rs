@@ -8,7 +8,11 @@ mod files;
 
 use std::{fs, path::PathBuf, sync::LazyLock};
 
-use polyop::{Config, Device, dynamic::Value, registry};
+use polyop::{
+    Config, Device, Graph, Placeholder, TensorSpec,
+    dynamic::{Type, Value},
+    registry,
+};
 
 /// A line is refused, or it reads back as it is written, and Make ends on it without a panic.
 pub fn notation(bytes: &[u8]) {
@@ -21,7 +25,44 @@ pub fn notation(bytes: &[u8]) {
     }
 }
 
-/// The same for what `polyop run` takes: an operator with `name=value` words, and the bytes of a tensor's file.
+/// Each part between semicolons is a problem, and becomes a node of one graph. It reads the latest result of each dtype and shape that
+/// it needs, or else a new input. The graph is refused, or all passes end on it without a panic.
+pub fn graph(bytes: &[u8]) {
+    let (graph, mut results) = (Graph::new(Device::Cpu), Vec::<Placeholder>::new());
+    for line in String::from_utf8_lossy(bytes).split(';') {
+        let Ok(problem) = registry().parse(line, Device::Cpu) else { continue };
+        let parameters = problem.schema().parameters().iter().zip(problem.arguments());
+        let mut unused = results.clone();
+        let mut source = |spec: &TensorSpec| match unused
+            .iter()
+            .rposition(|it| (it.dtype(), it.shape()) == (spec.dtype(), spec.shape()))
+        {
+            Some(position) => unused.remove(position),
+            None if spec.is_constant() && spec.len() < 1 << 12 => {
+                let zeros = polyop::zeros_on(Device::Cpu, spec.dtype(), spec.shape()).expect("it is small");
+                graph.constant(&zeros.into_constant()).expect("it is a constant")
+            }
+            None => graph.input(spec.dtype(), *spec.layout()),
+        };
+        let lists = Vec::from_iter(parameters.clone().map(|(parameter, argument)| {
+            let read = argument.operands().iter().filter(|_| !parameter.is_result());
+            Vec::from_iter(read.map(|operand| source(operand)))
+        }));
+        let values =
+            Vec::from_iter(parameters.zip(&lists).map(|((parameter, argument), list)| match list[..] {
+                _ if parameter.is_result() => Value::None,
+                [] => argument.value(),
+                [one] if !matches!(parameter.ty(), Type::Tensors(_)) => Value::Placeholder(one.id()),
+                _ => Value::Placeholders(list),
+            }));
+        results.extend(graph.add_values(problem.schema(), &values).into_iter().flatten().flatten());
+    }
+    if results.last().is_some_and(|&last| graph.output(last).is_ok()) {
+        _ = graph.make();
+    }
+}
+
+/// As [`notation`], for what `polyop run` takes: an operator with `name=value` words, and the bytes of a tensor's file.
 pub fn values(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let mut words = text.split(' ');
@@ -55,6 +96,7 @@ mod tests {
     fn hard_inputs_are_refused_or_made() {
         for line in include_str!("../found.txt").lines() {
             super::notation(line.as_bytes());
+            super::graph(line.as_bytes());
             super::values(line.as_bytes());
         }
     }

@@ -13,6 +13,6 @@ fn main() -> Result<()> {
         .input_path(module)
         .web(true)?
         .omit_default_module_path(false)
-        .remove_name_section(std::env::var_os("KEEP").is_none())
+        .remove_name_section(true)
         .generate(folder)
 }

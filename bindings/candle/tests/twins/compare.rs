@@ -29,7 +29,7 @@ pub(crate) use both;
 pub enum Oracle {
     /// candle's own backward pass.
     Autograd,
-    /// Central differences of candle's forward pass in f64, for a layer whose backward pass candle lacks.
+    /// Central differences of candle's forward pass in f64, where candle's backward pass is missing or wrong.
     Differences,
 }
 

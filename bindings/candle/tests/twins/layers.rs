@@ -17,8 +17,8 @@ const SEQUENCES: &[usize] = &[2, 6, 11];
 
 #[test]
 fn linear_layers_match() {
-    for shape in [&[3, 11], SEQUENCES, &[2, 3, 2, 11]] {
-        compare(shape, Autograd, both!(|vb, x| nn::linear(11, 7, vb)?.forward(x)));
+    for (shape, oracle) in [(&[3, 11][..], Autograd), (SEQUENCES, Autograd), (&[2, 3, 2, 11], Differences)] {
+        compare(shape, oracle, both!(|vb, x| nn::linear(11, 7, vb)?.forward(x)));
     }
     compare(SEQUENCES, Autograd, both!(|vb, x| nn::linear_no_bias(11, 7, vb)?.forward(x)));
     compare(SEQUENCES, Autograd, both!(|vb, x| nn::linear_b(11, 1, true, vb)?.forward(x)));
@@ -35,7 +35,7 @@ fn convolutions_match() {
     compare(IMAGES, Autograd, both!(|vb, x| nn::conv2d(6, 5, 3, planar(1, 1, 1, 1), vb)?.forward(x)));
     compare(IMAGES, Autograd, both!(|vb, x| nn::conv2d_no_bias(6, 6, 3, planar(1, 2, 1, 6), vb)?.forward(x)));
     compare(IMAGES, Autograd, both!(|vb, x| nn::conv2d(6, 4, 2, planar(0, 1, 2, 2), vb)?.forward(x)));
-    compare(SEQUENCES, Autograd, both!(|vb, x| nn::conv1d(6, 5, 3, linear(1, 1, 1, 1), vb)?.forward(x)));
+    compare(SEQUENCES, Differences, both!(|vb, x| nn::conv1d(6, 5, 3, linear(1, 1, 1, 1), vb)?.forward(x)));
     compare(
         SEQUENCES,
         Differences,
@@ -56,8 +56,9 @@ fn transposed_convolutions_match() {
         both!(|vb, x| nn::conv_transpose2d_no_bias(6, 4, 2, Default::default(), vb)?.forward(x)),
     );
     compare(SEQUENCES, Differences, both!(|vb, x| nn::conv_transpose1d(6, 4, 3, LINEAR, vb)?.forward(x)));
+    // Without padding, candle's own is wrong for a batch of more than one.
     compare(
-        SEQUENCES,
+        &[1, 6, 11],
         Differences,
         both!(|vb, x| nn::conv_transpose1d_no_bias(6, 4, 3, Default::default(), vb)?.forward(x)),
     );
