@@ -128,3 +128,8 @@ pub mod guide {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/graphs.md")]
 struct GraphsPage;
+
+/// Compiles the example of the manual's page on browsers.
+#[cfg(all(doctest, feature = "wgpu"))]
+#[doc = include_str!("../docs/web.md")]
+struct WebPage;

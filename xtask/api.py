@@ -40,17 +40,21 @@ def rust_item(page: str, is_brief: bool) -> Iterator[str]:
                 yield line
 
 
-def rust() -> Iterator[str]:
+def rust(crate: str = "polyop") -> Iterator[str]:
     """From what `cargo doc` wrote, since that follows the facade's exports into the other crates."""
-    folder = ROOT / "target/doc/polyop"
+    folder = ROOT / "target/doc" / crate
     for path in sorted(folder.rglob("*.*.html")):
         page, modules = path.read_text("utf-8"), path.relative_to(folder).parts[:-1]
         name = path.name.split(".")[1]
         is_brief = modules[:1] == ("ops",) and SAMPLE not in modules and name != "NativeBatchNorm"
         if "Redirecting to" not in page:
-            yield "::".join(["polyop", *modules, name])
+            yield "::".join([crate, *modules, name])
             if name not in ONLY_NAMED:
                 yield from (f"    {line}" for line in rust_item(page, is_brief))
+
+
+def candle() -> Iterator[str]:
+    return rust("polyop_candle")
 
 
 def python_item(node: ast.stmt, indent: str) -> Iterator[str]:
@@ -111,7 +115,7 @@ def cli() -> Iterator[str]:
 
 
 def main() -> None:
-    parts = {it.__name__: it for it in (rust, python, c, cli)}
+    parts = {it.__name__: it for it in (rust, candle, python, c, cli)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--write", action="store_true")

@@ -185,3 +185,13 @@ impl Config {
         self.max_isa
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Isa;
+
+    #[test]
+    fn levels_are_ordered_by_width_and_not_by_declaration() {
+        assert!(Isa::Fallback < Isa::Simd128 && Isa::Simd128 < Isa::Neon && Isa::Avx2 < Isa::Avx512);
+    }
+}

@@ -241,3 +241,19 @@ fn a_copy_that_runs_out_of_staging_memory_is_an_error_and_the_device_goes_on() -
     assert_eq!(values(&pooled(&small)?)?, [1.0]);
     Ok(())
 }
+
+#[test]
+fn the_functions_that_a_page_awaits_work_natively_too() -> polyop::Result<()> {
+    pollster::block_on(async {
+        let Some(device) = crate::support::or_skip(polyop::wgpu::open().await) else { return Ok(()) };
+        let on_gpu = Tensor::from_vec(Vec::from_iter(0..24_u8), &[2, 3, 4])?.to(device)?;
+        polyop::wgpu::synchronize(device).await?;
+        let whole = on_gpu.view();
+        let empty = whole.slice(1, 0..0, 1)?;
+        for view in [whole, whole.permute(&[2, 0, 1])?, whole.slice(2, 1..4, 2)?.flip(0)?, empty] {
+            let (found, wanted) = (polyop::wgpu::download(&view).await?, view.to(Device::Cpu)?);
+            assert_eq!((found.spec(), found.to_vec::<u8>()?), (wanted.spec(), wanted.to_vec()?));
+        }
+        Ok(())
+    })
+}

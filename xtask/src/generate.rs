@@ -17,5 +17,5 @@ pub(crate) fn generate() -> Result<()> {
     let write = [("POLYOP_WRITE_DOCS", "1"), ("POLYOP_TESTS_MUST_RUN", "1")];
     run(command("cargo", &format!("test {EVERYTHING} --test support_table")).envs(settings).envs(write))?;
     lint::rustdoc()?;
-    run(&mut environment.python("xtask/api.py --write rust python c cli"))
+    run(&mut environment.python("xtask/api.py --write rust candle python c cli"))
 }

@@ -25,7 +25,7 @@ pub(crate) fn lint() -> Result<()> {
     )?)?;
     rustdoc()?;
     let environment = Environment::with(&["mypy", "ruff"])?;
-    ["-m ruff check", &format!("{RUFF_FORMAT} --check"), "-m mypy", "xtask/api.py rust python c"]
+    ["-m ruff check", &format!("{RUFF_FORMAT} --check"), "-m mypy", "xtask/api.py rust candle python c"]
         .into_iter()
         .try_for_each(|tool| run(&mut environment.python(tool)))
 }

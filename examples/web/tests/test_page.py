@@ -98,7 +98,8 @@ def test_every_shader_passes_chromiums_validation(page):
             device.pushErrorScope("validation");
             const { messages } = await device.createShaderModule({ code }).getCompilationInfo();
             await device.popErrorScope();
-            return messages.map((it) => `${it.type}: ${it.message}: ${code.split("\\n")[it.lineNum - 1]}`).join("\\n");
+            const lines = code.split("\\n");
+            return messages.map((it) => `${it.type}: ${it.message}: ${lines[it.lineNum - 1]}`).join("\\n");
         };
         const all = [];
         for (const code of polyop.shaderSources()) all.push(await complaints(code));

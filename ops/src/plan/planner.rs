@@ -264,6 +264,14 @@ impl<'a> Planner<'a> {
         let cure = if has_mask { "leave it out of output_mask" } else { "use the returning form" };
         for (parameter, argument) in schema.parameters.iter().zip(&arguments) {
             for operand in argument.operands() {
+                // Only 32 bits can be too few.
+                if operand.size_in_bytes() > isize::MAX as usize {
+                    return Err(Error::new(
+                        ErrorKind::OutOfMemory,
+                        operand.name,
+                        "is larger than this target's memory",
+                    ));
+                }
                 let excused = parameter.access() == Some(Access::Auxiliary);
                 ensure!(operand.is_present() || excused, operand.name, "is missing: pass it, or {cure}");
                 writes |= parameter.writes(operand) && operand.is_present() && !operand.is_empty();

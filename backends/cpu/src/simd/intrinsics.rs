@@ -143,3 +143,17 @@ macro_rules! instructions {
     )*};
 }
 pub(super) use instructions;
+
+/// Runs `$kernel` in a function that is compiled with the `$features`.
+macro_rules! enabled {
+    ($($features:literal,)+ $kernel:ident) => {{
+        #[inline]
+        $(#[target_feature(enable = $features)])+
+        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: a vector type is used only once the dispatch has found its instructions.
+        unsafe { enabled($kernel) }
+    }};
+}
+pub(super) use enabled;

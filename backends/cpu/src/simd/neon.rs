@@ -4,7 +4,7 @@ use std::arch::aarch64::*;
 
 use bytemuck::cast;
 
-use super::intrinsics::{Intrinsics, instructions};
+use super::intrinsics::{Intrinsics, enabled, instructions};
 
 #[derive(Clone, Copy)]
 pub(super) struct Neon;
@@ -20,13 +20,7 @@ impl Intrinsics for Neon {
 
     #[inline(always)]
     fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
-        #[inline]
-        #[target_feature(enable = "neon")]
-        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: `dispatch` found this level.
-        unsafe { enabled(kernel) }
+        enabled!("neon", kernel)
     }
 
     instructions! {

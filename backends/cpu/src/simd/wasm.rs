@@ -6,7 +6,7 @@
 
 use std::arch::wasm32::*;
 
-use super::intrinsics::{Intrinsics, instructions};
+use super::intrinsics::{Intrinsics, enabled, instructions};
 
 #[derive(Clone, Copy)]
 pub(super) struct Simd128;
@@ -57,12 +57,7 @@ impl Intrinsics for Simd128 {
 
     #[inline(always)]
     fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
-        #[inline]
-        #[target_feature(enable = "simd128")]
-        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        enabled(kernel)
+        enabled!("simd128", kernel)
     }
 
     instructions! {

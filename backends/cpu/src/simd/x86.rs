@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::{Pod, cast};
 
-use super::intrinsics::{Intrinsics, instructions, read_by_copy, write_by_copy};
+use super::intrinsics::{Intrinsics, enabled, instructions, read_by_copy, write_by_copy};
 
 /// Checks for the same features that kernels are compiled with.
 macro_rules! features {
@@ -15,13 +15,7 @@ macro_rules! features {
 
         #[inline(always)]
         fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
-            #[inline]
-            $(#[target_feature(enable = $feature)])*
-            fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
-                kernel()
-            }
-            // SAFETY: `dispatch` found this level.
-            unsafe { enabled(kernel) }
+            enabled!($($feature,)* kernel)
         }
     };
 }

@@ -4,22 +4,11 @@ use std::arch::aarch64::*;
 
 use bytemuck::cast;
 
-use super::vector::{ByteDot, IntVector};
-use crate::simd::{native::Native, neon::Neon};
+use super::vector::{ByteDot, IntVector, methods};
+use crate::simd::{intrinsics::enabled, native::Native, neon::Neon};
 
 #[derive(Clone, Copy)]
 pub(super) struct NeonDot(int32x4_t);
-
-/// Methods that are a few intrinsics each.
-macro_rules! methods {
-    ($(fn $name:ident($($arguments:tt)*) -> $Result:ty = $body:expr;)+) => {$(
-        #[inline(always)]
-        fn $name($($arguments)*) -> $Result {
-            // SAFETY: this type is used only where `IntLevel` has found its instructions.
-            unsafe { $body }
-        }
-    )+};
-}
 
 /// Its intrinsic is not stable yet.
 #[inline]
@@ -43,13 +32,7 @@ impl IntVector for NeonDot {
 
     #[inline(always)]
     fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
-        #[inline]
-        #[target_feature(enable = "neon,dotprod")]
-        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: `IntLevel` has found them.
-        unsafe { enabled(kernel) }
+        enabled!("neon,dotprod", kernel)
     }
 
     methods! {

@@ -128,3 +128,17 @@ pub(crate) trait IntVector: Copy + 'static {
         self.shift_right(8 * index).and(Self::splat(0xff))
     }
 }
+
+/// Implements methods of [`IntVector`] that are a few intrinsics each.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "wasm32"))]
+macro_rules! methods {
+    ($(fn $name:ident($($arguments:tt)*) -> $Result:ty = $body:expr;)+) => {$(
+        #[inline(always)]
+        fn $name($($arguments)*) -> $Result {
+            // SAFETY: this type is used only where `IntLevel` has found its instructions.
+            unsafe { $body }
+        }
+    )+};
+}
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "wasm32"))]
+pub(super) use methods;

@@ -1,24 +1,16 @@
 //! The integer instructions of WebAssembly's simd128. It has a dot product of 16-bit pairs, from which that of bytes is made.
 
+#![allow(unused_unsafe, reason = "the intrinsics of other ISAs are unsafe, and these share their macro")]
+
 use std::arch::wasm32::*;
 
 use bytemuck::cast;
 
-use super::vector::{ByteDot, IntVector};
+use super::vector::{ByteDot, IntVector, methods};
 use crate::simd::{intrinsics::Intrinsics, native::Native, wasm::Simd128};
 
 #[derive(Clone, Copy)]
 pub(super) struct Simd128Ints(v128);
-
-/// Methods that are a few intrinsics each.
-macro_rules! methods {
-    ($(fn $name:ident($($arguments:tt)*) -> $Result:ty = $body:expr;)+) => {$(
-        #[inline(always)]
-        fn $name($($arguments)*) -> $Result {
-            $body
-        }
-    )+};
-}
 
 impl IntVector for Simd128Ints {
     type Floats = Native<Simd128>;

@@ -4,35 +4,12 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::vector::{ByteDot, IntVector};
+use super::vector::{ByteDot, IntVector, methods};
 use crate::simd::{
+    intrinsics::enabled,
     native::Native,
     x86::{Avx2, Avx512},
 };
-
-/// Methods that are a few intrinsics each.
-macro_rules! methods {
-    ($(fn $name:ident($($arguments:tt)*) -> $Result:ty = $body:expr;)+) => {$(
-        #[inline(always)]
-        fn $name($($arguments)*) -> $Result {
-            // SAFETY: this type is used only where `IntLevel` has found its instructions.
-            unsafe { $body }
-        }
-    )+};
-}
-
-/// Runs `$kernel` in a function that is compiled with the `$features`.
-macro_rules! enabled {
-    ($features:literal, $kernel:ident) => {{
-        #[inline]
-        #[target_feature(enable = $features)]
-        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: `IntLevel` has found them.
-        unsafe { enabled($kernel) }
-    }};
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct Ymm<const VNNI: bool>(__m256i);
