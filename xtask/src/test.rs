@@ -73,16 +73,16 @@ pub(crate) fn all() -> Result<()> {
     let mut pytest = environment.python("-m pytest -q");
     // Several tests start a Python, and each would compile PyTorch again.
     pytest.env_remove("PYTHONDONTWRITEBYTECODE").envs(settings.clone());
-    // Neither keeps two cores busy, so they run side by side, and pytest's report comes last.
-    let (rust, python) = std::thread::scope(|scope| {
-        let python = scope.spawn(|| pytest.output());
+    // Neither side keeps two cores busy, so they run together, and pytest's report comes last.
+    let (rust, (python, browser)) = std::thread::scope(|scope| {
+        let others = scope.spawn(|| (pytest.output(), web::test()));
         let slow = "--test operators --test kernels --test nvrtc -- --ignored";
-        (cargo_test("").and_then(|()| cargo_test(slow)), python.join())
+        (cargo_test("").and_then(|()| cargo_test(slow)), others.join().expect("waiting does not panic"))
     });
-    let python = python.expect("waiting does not panic")?;
+    let python = python?;
     println!("{}{}", String::from_utf8_lossy(&python.stdout), String::from_utf8_lossy(&python.stderr));
     ensure!(python.status.success(), "pytest failed");
-    rust.and_then(|()| web::test())
+    rust.and(browser)
 }
 
 /// The twins of `polyop-candle`. [`all`] has them among the workspace's tests.
