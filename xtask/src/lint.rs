@@ -14,9 +14,11 @@ pub(crate) fn lint() -> Result<()> {
     licences()?;
     run(&mut command(conda::program("actionlint", "1.7")?, ""))?;
     cargo(&format!("clippy {EVERYTHING} --all-targets -- -D warnings"))?;
-    // The build for wasm32 below is the one with wgpu alone.
-    for features in ["", "cuda"] {
-        cargo(&format!("clippy --locked --no-default-features --features={features} -- -D warnings"))?;
+    // CUDA alone is checked as candle has it, linked to its libraries. The build for wasm32 below is the one with wgpu alone.
+    for selection in
+        ["", "--package polyop --package polyop-cuda --features polyop/cuda,cudarc/dynamic-linking"]
+    {
+        cargo(&format!("clippy --locked --no-default-features {selection} -- -D warnings"))?;
     }
     run(&mut cross::cargo(
         "clippy",

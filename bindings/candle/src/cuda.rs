@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use candle_core::{
-    CudaDevice, CudaStorage, Error, Result,
+    CudaDevice, CudaStorage, Device, Error, Result,
     cuda::{CudaStorageSlice, DeviceId, cudarc::driver::CudaStream},
 };
 use polyop::{
@@ -15,14 +15,25 @@ use crate::storage::with_floats;
 
 pub(crate) type SharedStream = Arc<CudaStream>;
 
-/// The handle of this thread's calls on `device`. candle's default stream differs from thread to thread, so each has a workspace.
+/// The stream on which polyop's kernels run, if `device` is CUDA's.
+///
+/// That is the device's own, unless it is the per-thread stream, whose name means another stream on each thread. Then it is the legacy
+/// default stream, which CUDA orders with every per-thread one.
+pub(crate) fn stream_of(device: &Device) -> Option<SharedStream> {
+    let own = device.as_cuda_device().ok()?.cuda_stream();
+    let is_per_thread = own.cu_stream() == own.context().per_thread_stream().cu_stream();
+    Some(if is_per_thread { own.context().default_stream() } else { own })
+}
+
+/// The handle of this thread's calls on `device`, which keeps their workspace.
 pub(crate) fn handle(device: &CudaDevice) -> Result<Handle> {
     thread_local!(static HANDLES: RefCell<HashMap<DeviceId, Handle>> = RefCell::default());
     if let Some(handle) = HANDLES.with_borrow(|handles| handles.get(&device.id()).cloned()) {
         return Ok(handle);
     }
     let mut handle = Handle::new();
-    handle.set_stream(Stream::from_cudarc(device.cuda_stream()).map_err(Error::wrap)?);
+    let stream = stream_of(&Device::Cuda(device.clone())).expect("it is on CUDA");
+    handle.set_stream(Stream::from_cudarc(stream).map_err(Error::wrap)?);
     HANDLES.with_borrow_mut(|handles| handles.insert(device.id(), handle.clone()));
     Ok(handle)
 }
@@ -37,10 +48,15 @@ pub(crate) struct Input<'a> {
 
 impl<'a> Input<'a> {
     /// The tensor that starts at the element `first` of `storage`.
-    pub(crate) fn new(storage: &'a CudaStorage, first: usize, spec: TensorSpec) -> Result<Self> {
+    pub(crate) fn new(
+        storage: &'a CudaStorage,
+        stream: &'a SharedStream,
+        first: usize,
+        spec: TensorSpec,
+    ) -> Result<Self> {
         let start = first * spec.dtype().size_in_bytes();
         with_floats!(CudaStorageSlice, &storage.slice, all => {
-            Lent::new(all, all.stream()).map(|storage| Self { storage, bytes: start..all.num_bytes(), spec })
+            Lent::new(all, stream).map(|storage| Self { storage, bytes: start..all.num_bytes(), spec })
         })
     }
 
@@ -60,7 +76,6 @@ pub(crate) struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    /// `stream` is that of the storage's device.
     pub(crate) fn new(
         storage: &'a mut CudaStorage,
         stream: &'a SharedStream,

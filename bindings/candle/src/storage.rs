@@ -33,7 +33,7 @@ macro_rules! with_floats {
 pub(crate) use with_floats;
 
 fn unsupported_device() -> Error {
-    Error::msg("polyop-candle runs on the CPU, and with its feature `cuda` on CUDA")
+    Error::msg("polyop-candle needs all tensors on the CPU, or with its feature `cuda` all on CUDA")
 }
 
 /// The dtype and the layout of a tensor, in polyop's terms.
@@ -52,7 +52,11 @@ enum Borrowed<'a> {
 }
 
 impl<'a> Borrowed<'a> {
-    fn new(storage: &'a Storage, layout: &Layout) -> Result<Self> {
+    fn new(
+        storage: &'a Storage,
+        layout: &Layout,
+        #[cfg(feature = "cuda")] stream: Option<&'a cuda::SharedStream>,
+    ) -> Result<Self> {
         let spec = spec_of(storage.dtype(), layout)?;
         // An empty tensor may start beyond its storage.
         let first = if spec.is_empty() { 0 } else { layout.start_offset() };
@@ -62,7 +66,9 @@ impl<'a> Borrowed<'a> {
                     .map(Self::Host)
             }
             #[cfg(feature = "cuda")]
-            Storage::Cuda(storage) => cuda::Input::new(storage, first, spec).map(Self::Cuda),
+            Storage::Cuda(storage) => {
+                cuda::Input::new(storage, stream.ok_or_else(unsupported_device)?, first, spec).map(Self::Cuda)
+            }
             _ => Err(unsupported_device()),
         }
     }
@@ -82,10 +88,21 @@ pub(crate) fn lend<const N: usize, const M: usize, R>(
     optional: [Option<&Tensor>; M],
     call: impl FnOnce([View<'_>; N], [Option<View<'_>>; M]) -> Result<R>,
 ) -> Result<R> {
+    #[cfg(feature = "cuda")]
+    let stream = cuda::stream_of(required[0].device());
     let tensors = required.into_iter().chain(optional.into_iter().flatten());
     let locked = Vec::from_iter(tensors.map(Tensor::storage_and_layout));
-    let borrowed =
-        locked.iter().map(|(storage, layout)| Borrowed::new(storage, layout)).collect::<Result<Vec<_>>>()?;
+    let borrowed = locked
+        .iter()
+        .map(|(storage, layout)| {
+            Borrowed::new(
+                storage,
+                layout,
+                #[cfg(feature = "cuda")]
+                stream.as_ref(),
+            )
+        })
+        .collect::<Result<Vec<_>>>()?;
     let mut views = borrowed.iter().map(Borrowed::view).collect::<Result<Vec<_>>>()?.into_iter();
     let required = required.map(|_| views.next().expect("each tensor has a view"));
     call(required, optional.map(|tensor| tensor.and_then(|_| views.next())))
@@ -95,7 +112,7 @@ pub(crate) fn lend<const N: usize, const M: usize, R>(
 pub(crate) struct Output {
     pub storage: Storage,
     pub shape: Shape,
-    /// The stream of its device, which a mutable loan borrows.
+    /// The stream that will write it, which a mutable loan borrows.
     #[cfg(feature = "cuda")]
     stream: Option<cuda::SharedStream>,
 }
@@ -123,7 +140,7 @@ impl Output {
             storage,
             shape,
             #[cfg(feature = "cuda")]
-            stream: device.as_cuda_device().ok().map(|device| device.cuda_stream()),
+            stream: cuda::stream_of(device),
         })
     }
 

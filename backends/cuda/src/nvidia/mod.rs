@@ -110,11 +110,14 @@ fn nvrtc_for(architecture: i32, usual: &'static Nvrtc) -> &'static Nvrtc {
     if architecture >= usual.oldest_architecture() { usual } else { OLDER.as_ref().unwrap_or(usual) }
 }
 
+/// cudarc's own test for the driver is absent when another crate, such as candle, has it link to CUDA's libraries.
+const DRIVER_NAMES: &[&str] = if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so.1", "libcuda.so"] };
+
 /// The GPUs of this machine, or why none can be used.
 pub(crate) fn cards() -> Result<&'static [Card]> {
     // SAFETY: loading the driver runs only its own initializers, and each query writes its result.
     static CARDS: Lazy<Result<Vec<Card>>> = Lazy::new(|| unsafe {
-        if !sys::is_culib_present() {
+        if !DRIVER_NAMES.iter().any(|&name| libloading::Library::new(name).is_ok()) {
             return Err(Error::unsupported(
                 "NVIDIA's driver",
                 "(libcuda) was not found: install it to use an NVIDIA GPU",
